@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.24)
+project(ccfftool LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+option(CCFFTOOL_CUDA "Compile the CUDA kernels when nvcc is found" ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+pybind11_add_module(_kernels NO_EXTRAS csrc/module.cpp)
+
+if(CCFFTOOL_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(CCFFTOOL_CUDA AND CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  target_sources(_kernels PRIVATE csrc/launch.cu)
+  target_compile_definitions(_kernels PRIVATE CCFF_CUDA)
+  # A static runtime lets the module import where there is no driver. sm_75 is also kept as
+  # PTX, which the driver compiles for any later GPU.
+  set_target_properties(_kernels PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_ARCHITECTURES 75)
+endif()
+
+install(TARGETS _kernels LIBRARY DESTINATION .)

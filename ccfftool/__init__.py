@@ -1,0 +1,17 @@
+"""High-throughput batch face frontalization. See docs/api.md."""
+
+from .errors import CcffError, PhotoError
+from .job import Summary, write_run
+from .pipeline import Frontalizer
+from .results import Face, Result, Settings
+
+__all__ = [
+    "CcffError",
+    "Face",
+    "Frontalizer",
+    "PhotoError",
+    "Result",
+    "Settings",
+    "Summary",
+    "write_run",
+]

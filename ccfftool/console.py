@@ -1,0 +1,82 @@
+"""What the command line shows on stderr: a live bar on a terminal, and plain lines in a pipe."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from .job import Summary
+from .results import Result
+
+SHOWN_ERRORS, PLAIN_SECONDS = 10, 10
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(text: str, style: str | None = None) -> None:
+    """Print text that may hold file names, whose control characters must not reach a terminal."""
+    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    console.print("".join(shown), style=style)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _rate(summary: Summary) -> str:
+    return f"{summary.done / summary.seconds:,.1f} images/s"
+
+
+class Reporter:
+    """The `progress` callback of `write_run`."""
+
+    def __init__(self) -> None:
+        self._bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._interval = 0.1 if console.is_terminal else PLAIN_SECONDS
+        self._shown_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._bar.stop()
+
+    def __call__(self, summary: Summary, result: Result) -> None:
+        if result.error and summary.errors <= SHOWN_ERRORS:
+            say(f"{result.source}: {result.error}".replace("\n", "\\n"), "yellow")
+        if time.monotonic() - self._shown_at < self._interval:
+            return
+        self._shown_at = time.monotonic()
+        if console.is_terminal:
+            self._bar.update(
+                self._task, total=summary.total, completed=summary.done, description=_rate(summary)
+            )
+        else:
+            left = (summary.total - summary.done) * summary.seconds / summary.done
+            say(f"{summary.done:,}/{summary.total:,}, {_rate(summary)}, {left:,.0f} s left")
+
+
+def say_summary(summary: Summary, out: str) -> None:
+    say(
+        f"{_count(summary.faces, 'face')} from {_count(summary.done, 'photo')} "
+        f"in {summary.seconds:.1f} s ({_rate(summary)}), in {out}"
+    )
+    if summary.skipped:
+        say(f"{_count(summary.skipped, 'photo')} already done")
+    if summary.no_face:
+        say(f"{_count(summary.no_face, 'photo')} with no face")
+    if summary.errors:
+        say(f"{_count(summary.errors, 'error')}: the manifest gives each cause", "yellow")

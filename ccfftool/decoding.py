@@ -1,0 +1,92 @@
+"""Turns a photo file into upright sRGB pixels. Its content, not its name, decides how."""
+
+import functools
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from .errors import PhotoError
+
+MAX_PIXELS = 150_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "TIFF")
+_TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
+
+pillow_heif.register_heif_opener()
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray  # uint8 (H, W, 3) RGB
+    scale: float = 1.0  # source pixels for each of these
+
+    @property
+    def long_side(self) -> float:
+        """In source pixels."""
+        return max(self.pixels.shape[:2]) * self.scale
+
+
+def from_array(array: np.ndarray) -> Picture:
+    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+        raise PhotoError(f"an array must be uint8 (H, W, 3) RGB, not {array.dtype} {array.shape}")
+    if array.size > 3 * MAX_PIXELS:
+        raise PhotoError(_TOO_LARGE)
+    return Picture(array)
+
+
+def decode(path: Path, may_shrink: Callable[[int], float] = lambda long_side: 1) -> Picture:
+    """A JPEG decodes faster at 1/2, 1/4 or 1/8 scale: `may_shrink` gives the most allowed."""
+    try:
+        with path.open("rb") as file:
+            if not file.peek(1):
+                raise PhotoError("the file is empty")
+            image = Image.open(file, formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise PhotoError(f"{_TOO_LARGE}: it is {image.width} x {image.height}")
+            long_side = max(image.size)
+            if (factor := may_shrink(long_side)) >= 2:
+                image.draft(None, (max(1, int(image.width / factor)), max(1, int(image.height / factor))))
+            ImageOps.exif_transpose(image, in_place=True)
+            return Picture(np.asarray(_to_srgb(image)), long_side / max(image.size))
+    except (PhotoError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise PhotoError(_TOO_LARGE) from error
+    except UnidentifiedImageError as error:
+        raise PhotoError("the file is damaged, or is not in a supported image format") from error
+    except Exception as error:  # on a damaged file, each codec raises its own kinds
+        if isinstance(error, OSError) and error.strerror:
+            raise PhotoError(f"cannot read the file: {error.strerror}") from error
+        raise PhotoError(f"the file is truncated or damaged: {str(error).strip()}") from error
+
+
+def _to_srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode in ("I", "F"):
+        raise PhotoError("signed, 32-bit and floating-point pixels have no fixed range")
+    if image.mode.startswith("I;16"):  # convert() would clip these to 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    if profile and (transform := _transform(profile, image.mode)):
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@functools.lru_cache(16)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None where the profile is sRGB, or is one that viewers would ignore too."""
+    try:
+        source = ImageCms.getOpenProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return None
+        # Without its one-pixel cache, a transform can be shared between threads.
+        srgb, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
+        return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=flags)
+    except ImageCms.PyCMSError:
+        return None

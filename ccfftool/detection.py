@@ -1,0 +1,207 @@
+"""Finds faces: a scan over a coarse pyramid, then a close look at each proposal.
+
+The close look runs the same network on an upright crop of a fixed size. It weeds out false
+alarms, and makes the landmarks independent of the photo's size and the head's tilt.
+
+Faces are rows of 15 floats: the box [x1, y1, x2, y2], the score, then five landmarks.
+"""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import geometry, kernels
+from .backends import Backend
+from .models import Model
+
+BOX, SCORE, POINTS = np.s_[..., :4], np.s_[..., 4], np.s_[..., 5:]
+STRIDE = 8  # of the dense layout's grid
+PYRAMID_RATIO = 4
+KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
+BATCH_PIXELS = 1 << 18  # a batch's activations stay near the processor's cache
+
+
+def landmarks_of(faces: np.ndarray) -> np.ndarray:
+    return faces[POINTS].reshape(*faces.shape[:-1], 5, 2)
+
+
+def sizes_of(faces: np.ndarray) -> np.ndarray:
+    return faces[..., 2:4] - faces[..., :2]
+
+
+def moved(faces: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """The faces (N, 15) carried through maps that do not mirror."""
+    points = geometry.apply(maps, landmarks_of(faces)).reshape(-1, 10)
+    return np.column_stack([geometry.turned_box(faces[BOX], maps), faces[SCORE], points])
+
+
+def overlap(a: np.ndarray, b: np.ndarray, of_smaller: bool = False) -> np.ndarray:
+    """Intersection over union, or over the smaller box, with broadcasting."""
+    sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
+    shared = np.maximum(sides, 0).prod(-1)
+    area_a, area_b = sizes_of(a).prod(-1), sizes_of(b).prod(-1)
+    return shared / (np.minimum(area_a, area_b) if of_smaller else area_a + area_b - shared)
+
+
+def suppress(faces: np.ndarray, limit: float, of_smaller: bool = False) -> np.ndarray:
+    """The best face of each overlapping cluster, by falling score."""
+    faces, kept = faces[np.argsort(-faces[SCORE], kind="stable")], []
+    while len(faces) > 1:
+        kept.append(faces[:1])
+        faces = faces[1:][overlap(faces[0], faces[1:], of_smaller) < limit]
+    return np.concatenate([*kept, faces])
+
+
+class Detector(ABC):
+    smallest: int  # the face height that the network finds reliably, in its own pixels
+    largest: int
+    close_up: int  # the side of the close look's crop, of which the face fills half
+    propose_from: float
+    accept_from: float
+
+    @abstractmethod
+    def _scan(
+        self, images: Sequence[np.ndarray], steps: np.ndarray, size: kernels.Size
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Shrink the images by `steps` (N, 2) onto canvases of `size`, and look for faces.
+
+        Returns each candidate's image number (K,) and the candidates (K, 15), in canvas pixels.
+        """
+
+    def __call__(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
+        """Each image's faces of about `heights` pixels and taller, by falling score."""
+        if not images:
+            return []
+        proposals = self._propose(images, heights)
+        owners = np.repeat(np.arange(len(images)), [len(faces) for faces in proposals])
+        faces = np.concatenate(proposals)
+        batch = BATCH_PIXELS // self.close_up**2
+        for start in range(0, len(faces), batch):
+            part = slice(start, start + batch)
+            faces[part] = self._look_closely([images[n] for n in owners[part]], faces[part])
+        good = faces[SCORE] >= self.accept_from
+        good &= sizes_of(faces).max(-1) >= KEEP_FROM * np.asarray(heights)[owners]
+        return [suppress(faces[good & (owners == n)], 0.6, True) for n in range(len(images))]
+
+    def _propose(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
+        # Group every image's pyramid levels by canvas size, so that they run as batches.
+        levels = defaultdict(list)
+        for n, (image, height) in enumerate(zip(images, heights, strict=True)):
+            rows, columns = image.shape[:2]
+            step = height / self.smallest
+            while True:
+                levels[_canvas(columns / step), _canvas(rows / step)].append((n, step))
+                # A face that fills the frame is somewhat taller than the frame's short side.
+                if step * self.largest >= 1.4 * min(rows, columns):
+                    break
+                step *= PYRAMID_RATIO
+
+        owners, found = [], []
+        for size, members in levels.items():
+            batch = max(1, BATCH_PIXELS // math.prod(size))
+            for start in range(0, len(members), batch):
+                numbers, steps = map(np.array, zip(*members[start : start + batch], strict=True))
+                index, faces = self._scan(
+                    [images[n] for n in numbers], np.column_stack([steps, steps]), size
+                )
+                faces[BOX] *= steps[index, None]
+                faces[POINTS] *= steps[index, None]
+                owners.append(numbers[index])
+                found.append(faces)
+        owner, faces = np.concatenate(owners), np.concatenate(found)
+        return [suppress(faces[owner == n], 0.35) for n in range(len(images))]
+
+    def _look_closely(self, images: Sequence[np.ndarray], faces: np.ndarray) -> np.ndarray:
+        side, centres = self.close_up, (faces[:, :2] + faces[:, 2:4]) / 2
+        turn = sizes_of(faces).max(-1) * 2 / side * np.exp(1j * geometry.tilt(landmarks_of(faces)))
+        maps = geometry.from_turn(turn, centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
+        crops = kernels.align(images, maps, (side, side), fill=128)
+        index, seen = self._scan(list(crops), np.ones((len(crops), 2)), (side, side))
+
+        # The candidates on the crop's own face vote on its box and landmarks.
+        central = overlap(seen, np.array([0.3, 0.25, 0.7, 0.75]) * side) > 0.3
+        votes = (index == np.arange(len(faces))[:, None]) * central * seen[SCORE]
+        scores, weights = votes.max(-1, initial=0), votes**4
+        confirmed = scores > 0
+        weights = weights[confirmed] / weights[confirmed].sum(-1, keepdims=True)
+        faces = faces.copy()
+        faces[confirmed] = moved(weights @ seen, maps[confirmed])
+        faces[SCORE] = scores
+        return faces
+
+
+def _canvas(pixels: float) -> int:
+    """Round a side up to one of few sizes: the runtime prepares each new shape once."""
+    unit = 32 if pixels <= 256 else 64
+    return math.ceil(pixels / unit) * unit
+
+
+def decode_dense(cells: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Faces from the dense layout's cells (K, 15). docs/models.md defines the channels."""
+    origin = (np.column_stack([columns, rows]) + 0.5) * STRIDE
+    size = np.exp(cells[:, 3:5].astype(np.float64)) * 4 * STRIDE
+    unit = size.max(-1, keepdims=True)
+    centre = origin + cells[:, 1:3] * unit
+    points = np.tile(origin, 5) + cells[:, 5:] * unit
+    return np.column_stack(
+        [centre - size / 2, centre + size / 2, 1 / (1 + np.exp(-cells[:, 0])), points]
+    )
+
+
+class DenseDetector(Detector):
+    """A graph in the built-in detector's layout."""
+
+    smallest, largest, close_up = 16, 68, 96
+    propose_from, accept_from = 0.25, 0.6
+
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self._network, self._norm = backend.load(model.graph), model.convention.norm
+
+    def _scan(
+        self, images: Sequence[np.ndarray], steps: np.ndarray, size: kernels.Size
+    ) -> tuple[np.ndarray, np.ndarray]:
+        (grid,) = self._network(kernels.resize(images, steps, size, self._norm)).values()
+        logit = math.log(self.propose_from / (1 - self.propose_from))
+        index, rows, columns = np.nonzero(grid[:, 0] > logit)
+        return index, decode_dense(grid[index, :, rows, columns], columns, rows)
+
+
+class YuNetDetector(Detector):
+    """YuNet, as OpenCV runs it."""
+
+    smallest, largest, close_up = 24, 160, 160
+    propose_from, accept_from = 0.4, 0.7
+
+    def __init__(self, model: Model) -> None:
+        self._graph = np.fromfile(model.graph, np.uint8)
+        self._local = threading.local()
+
+    def _scan(
+        self, images: Sequence[np.ndarray], steps: np.ndarray, size: kernels.Size
+    ) -> tuple[np.ndarray, np.ndarray]:
+        import cv2
+
+        if not hasattr(self._local, "net"):
+            self._local.net = cv2.FaceDetectorYN.create(
+                "onnx", self._graph, np.empty(0, np.uint8), size, self.propose_from
+            )
+        self._local.net.setInputSize(size)
+        found = []
+        for canvas in kernels.resize(images, steps, size):
+            rows = self._local.net.detect(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1]
+            found.append(np.empty((0, 15)) if rows is None else rows)
+        rows = np.concatenate(found, dtype=np.float64)  # x, y, width, height, landmarks, score
+        faces = np.column_stack(
+            [rows[:, :2], rows[:, :2] + rows[:, 2:4], rows[:, 14], rows[:, 4:14]]
+        )
+        return np.repeat(np.arange(len(found)), [len(each) for each in found]), faces
+
+
+def load_detector(model: Model, backend: Backend) -> Detector:
+    if model.convention.layout == "yunet":
+        return YuNetDetector(model)
+    return DenseDetector(model, backend)

@@ -1,0 +1,110 @@
+"""Face alignment, shared by inference and training.
+
+Coordinates are continuous: a pixel's centre is at +0.5. Landmarks are (..., 5, 2): the eye on
+the picture's left, the other eye, the nose tip, then the mouth corners in the same order.
+A map is (..., 2, 3), and takes crop coordinates to image coordinates.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .kernels import Size
+
+MIRRORED = [1, 0, 2, 4, 3]  # the landmarks' order in a mirrored picture
+_MIDPOINTS = np.array([[0.5, 0.5, 0, 0, 0], [0, 0, 0, 0.5, 0.5]])
+
+
+def _complex(points: np.ndarray) -> np.ndarray:
+    return points[..., 0] + 1j * points[..., 1]
+
+
+def midpoints(landmarks: np.ndarray) -> np.ndarray:
+    """The points (..., 2, 2) midway between the eyes, and between the mouth corners."""
+    return _MIDPOINTS @ landmarks
+
+
+def similarity(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The least-squares map of rotation, scale and shift from points `start` to `end`."""
+    a, b = _complex(start), _complex(end)
+    a_mean, b_mean = a.mean(-1), b.mean(-1)
+    a = a - a_mean[..., None]
+    turn = (b * a.conj()).sum(-1) / (a * a.conj()).sum(-1)
+    return from_turn(turn, b_mean - turn * a_mean)
+
+
+def from_turn(turn: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The map z -> turn * z + shift of the complex plane."""
+    columns = np.stack([turn, 1j * turn, shift], -1)
+    return np.stack([columns.real, columns.imag], -2)
+
+
+def apply(maps: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ maps[..., :2].mT + maps[..., None, :, 2]
+
+
+def invert(maps: np.ndarray) -> np.ndarray:
+    linear = np.linalg.inv(maps[..., :2])
+    return np.concatenate([linear, -linear @ maps[..., 2:]], -1)
+
+
+def scale_of(maps: np.ndarray) -> np.ndarray:
+    """Image pixels per crop pixel."""
+    return np.hypot(maps[..., 0, 0], maps[..., 1, 0])
+
+
+def tilt(landmarks: np.ndarray) -> np.ndarray:
+    """The clockwise angle of the eye-to-mouth axis from straight down, in radians."""
+    axis = _complex(midpoints(landmarks))
+    return np.angle((axis[..., 1] - axis[..., 0]) * -1j)
+
+
+def looks_left(landmarks: np.ndarray) -> np.ndarray:
+    """Whether the nose lies to the picture's left of the eye-to-mouth axis."""
+    axis = _complex(midpoints(landmarks))
+    nose = _complex(landmarks[..., 2, :]) - axis[..., 0]
+    return (nose * (axis[..., 1] - axis[..., 0]).conj()).imag > 0
+
+
+def turned_box(boxes: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Carry [x1, y1, x2, y2] through a map, as the bounds of the ellipse that it holds."""
+    centre = apply(maps, (boxes[..., None, :2] + boxes[..., None, 2:]) / 2)[..., 0, :]
+    radii = (boxes[..., None, 2:] - boxes[..., None, :2]) / 2
+    half = np.linalg.norm(maps[..., :2] * radii, axis=-1)
+    return np.concatenate([centre - half, centre + half], -1)
+
+
+@dataclass(frozen=True)
+class Template:
+    """Where a face sits in a crop of `size`.
+
+    `points` holds the five landmarks, or only their two midpoints. Five-point alignment
+    collapses on profiles, where the eyes coincide, so the built-in models use two.
+    """
+
+    size: Size
+    points: tuple[tuple[float, float], ...]
+
+    def maps(self, landmarks: np.ndarray, mirror: np.ndarray | bool = False) -> np.ndarray:
+        """The maps that put faces in place, mirrored where asked."""
+        sign = np.where(np.asarray(mirror)[..., None, None], [[-1.0, 1.0]], [[1.0, 1.0]])
+        seen = np.where(sign[..., :1] < 0, landmarks[..., MIRRORED, :], landmarks) * sign
+        points = np.array(self.points)
+        return similarity(points, midpoints(seen) if len(points) == 2 else seen) * sign.mT
+
+
+# Every view is framed like this, whichever generator made it.
+VIEW = Template((128, 128), ((64.0, 54.0), (64.0, 90.0)))
+# A typical frontal face's landmarks in a view.
+VIEW_LANDMARKS = np.array([[47.5, 54], [80.5, 54], [64, 72], [50, 90], [78, 90]])
+# InsightFace's template, whose published values put pixel centres on whole numbers.
+ARCFACE = Template(
+    (112, 112),
+    (
+        (38.7946, 52.1963),
+        (74.0318, 52.0014),
+        (56.5252, 72.2366),
+        (42.0493, 92.8655),
+        (71.2299, 92.7041),
+    ),
+)

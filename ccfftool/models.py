@@ -1,0 +1,98 @@
+"""Finds a model by the name that the user gave, and reads its card. See docs/models.md."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from . import hub
+from .errors import CcffError
+from .files import sha256
+from .geometry import ARCFACE, VIEW, Template
+from .kernels import RAW, Normalization
+
+FORMAT = 1
+BUILTIN = Path(__file__).parent / "builtin"
+GRAPH, CARD = "model.onnx", "card.json"
+Role = Literal["detector", "generator", "embedder"]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What a graph expects. Cards hold this under `input` and `output`."""
+
+    norm: Normalization
+    template: Template = VIEW  # where the face sits in the input; detectors have none
+    face_right: bool = False  # faces that look left are mirrored on the way in and out
+    view: Template = VIEW  # where the face sits in a generator's output
+    layout: str = "dense"  # how a detector's outputs are read
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Path
+    convention: Convention
+
+    def digest(self) -> str:
+        """Changes when the weights or the convention do, but not with the card's prose."""
+        c = self.convention
+        facts = [sha256(self.graph), c.norm.mean, c.norm.std, c.norm.bgr, c.face_right, c.layout]
+        facts += [c.template.size, c.template.points, c.view.size, c.view.points]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def find(role: Role, name: str | os.PathLike[str]) -> Model:
+    match role, name:
+        case _, "builtin":
+            return _read_folder(role, BUILTIN / role)
+        case "detector", "yunet":
+            return Model(hub.fetch("yunet"), Convention(RAW, layout="yunet"))
+        case "embedder", "sface":
+            return Model(hub.fetch("sface"), Convention(RAW, ARCFACE))
+    path = Path(name)
+    if role == "embedder" and path.suffix.lower() == ".onnx" and path.is_file():
+        return Model(path, Convention(Normalization(), ARCFACE))
+    if (path / CARD).is_file():
+        return _read_folder(role, path)
+    others = {"detector": "yunet, ", "generator": "", "embedder": "sface, an .onnx file, "}[role]
+    raise CcffError(f"no {role} at {path}: give builtin, {others}or a folder that holds {CARD}")
+
+
+def _read_folder(role: Role, folder: Path) -> Model:
+    try:
+        card = json.loads((folder / CARD).read_bytes())
+        if card["format"] != FORMAT:
+            raise ValueError(f"it has format {card['format']}, and this release reads {FORMAT}")
+        if card["role"] != role:
+            raise ValueError(f"its role is {card['role']}")
+        if not (folder / GRAPH).is_file():
+            raise ValueError(f"it has no {GRAPH}")
+        return Model(folder / GRAPH, _convention(role, card))
+    except KeyError as error:
+        raise CcffError(f"{folder / CARD} lacks the entry {error}") from error
+    except (ValueError, TypeError, OSError) as error:
+        raise CcffError(f"cannot use {folder} as the {role}: {error}") from error
+
+
+def _convention(role: Role, card: dict[str, Any]) -> Convention:
+    given = card["input"]
+    mean, std = (tuple(float(value) for value in given[key]) for key in ("mean", "std"))
+    if len(mean) != 3 or len(std) != 3 or 0 in std or given["channels"] not in ("rgb", "bgr"):
+        raise ValueError("mean and std need three values each, and channels is rgb or bgr")
+    norm = Normalization(mean, std, given["channels"] == "bgr")
+    if role == "detector":
+        if card["output"]["layout"] not in ("dense", "yunet"):
+            raise ValueError("layout is dense or yunet")
+        return Convention(norm, layout=card["output"]["layout"])
+    view = _template(card["output"]) if role == "generator" else VIEW
+    return Convention(norm, _template(given), bool(given.get("face_right")), view)
+
+
+def _template(entry: dict[str, Any]) -> Template:
+    width, height = entry["size"]
+    points = tuple((float(x), float(y)) for x, y in entry["points"])
+    if len(points) not in (2, 5) or len(set(points)) < 2:
+        raise ValueError("points holds two or five different [x, y] pairs")
+    return Template((int(width), int(height)), points)

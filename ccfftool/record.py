@@ -1,0 +1,68 @@
+"""run.json: says what a run is, so that two different ones never share a folder."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from .errors import CcffError
+from .files import atomic
+from .layout import MANIFEST, RECORD, VIEWS, read_record
+
+FORMAT = 1
+
+
+def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
+    """Record what this run is, or refuse a folder that holds anything else."""
+    here, advice = folder.resolve(), "Use another --out folder."
+    for root in roots.values():
+        if root.resolve().is_relative_to(here / VIEWS):
+            raise CcffError(f"the input {root} is where this run puts its views. {advice}")
+    places = {
+        name: [str(root.resolve()), os.path.relpath(root.resolve(), here)]
+        for name, root in roots.items()
+    }
+    if (record := read_record(folder)) is None:
+        for path in (folder / RECORD, folder / VIEWS, folder / MANIFEST):
+            if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
+                raise CcffError(f"{path} exists, and is not part of a ccfftool run. {advice}")
+    else:
+        if record["format"] != FORMAT:
+            raise CcffError(f"{folder} has format {record['format']}; this release reads {FORMAT}")
+        changes = [
+            f"another {key}" if group == "models" else f"{key} = {record[group][key]}"
+            for group, entries in facts.items()
+            for key, value in entries.items()
+            if record[group][key] != value
+        ]
+        changes += [f"the input {place}" for place in _rivals(record["inputs"], places)]
+        if changes:
+            raise CcffError(f"{folder} holds a run made with {', '.join(changes)}. {advice}")
+        places = record["inputs"] | places
+    for draft in folder.glob(f".{RECORD}.*.draft"):
+        draft.unlink()
+    if (now := {"tool": "ccfftool", "format": FORMAT, **facts, "inputs": places}) != record:
+        with atomic(folder / RECORD) as draft:
+            draft.write_text(json.dumps(now, indent=2) + "\n")
+
+
+def _rivals(before: dict[str, list[str]], now: dict[str, list[str]]) -> list[str]:
+    """Earlier inputs that would share a `source` with other photos, or gain a second one.
+
+    An input is the same if its absolute path is, or its path from the run folder.
+    """
+    kept = {name for name in before.keys() & now.keys() if set(before[name]) & set(now[name])}
+    if "" in before.keys() | now.keys():
+        return [] if "" in kept else [place[0] for place in before.values()][:3]
+    added = [(Path(name), Path(place[0])) for name, place in now.items() if name not in kept]
+    names, paths = ({pair[k] for pair in added} for k in (0, 1))
+    above_names, above_paths = ({up for path in group for up in path.parents} for group in (names, paths))
+    return [
+        place[0]
+        for name, place in before.items()
+        if _meets(Path(name), names, above_names) or _meets(Path(place[0]), paths, above_paths)
+    ][:3]
+
+
+def _meets(path: Path, others: set[Path], their_parents: set[Path]) -> bool:
+    return path in their_parents or not others.isdisjoint([path, *path.parents])

@@ -1,0 +1,62 @@
+"""What goes into a job, and what comes out."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from .inputs import PathLike
+
+Selection = Literal["all", "largest", "central"]
+SMALLEST_FACE = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that changes the results."""
+
+    faces: Selection = "all"
+    min_face: int | None = None  # in pixels; None is 32, or a fiftieth of the long side if more
+    detector: PathLike = "builtin"
+    generator: PathLike = "builtin"
+    embedder: PathLike = "builtin"
+
+    def __post_init__(self) -> None:
+        if self.faces not in get_args(Selection):
+            raise ValueError(f"faces must be one of {get_args(Selection)}, not {self.faces!r}")
+        if self.min_face is not None and self.min_face < SMALLEST_FACE:
+            raise ValueError(f"min_face must be {SMALLEST_FACE} or more, not {self.min_face}")
+
+    def face_height(self, long_side: float) -> float:
+        """The smallest face to look for in a photo."""
+        return self.min_face or max(32, long_side / 50)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Face:
+    """One face. Positions are in pixels of the upright source, and angles in degrees."""
+
+    source: str
+    face: int  # its number in the picture: from 0, left to right
+    score: float
+    box: np.ndarray  # float32 [x1, y1, x2, y2]
+    landmarks: np.ndarray  # float32 (5, 2): the eyes, the nose, the mouth corners
+    yaw: float  # positive toward the picture's right
+    pitch: float  # positive up
+    roll: float  # positive clockwise
+    view: np.ndarray  # uint8 (128, 128, 3) RGB
+    embedding: np.ndarray  # float32, unit length, of the source face
+    identity: float  # the cosine between the source face and its view
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What one input gave."""
+
+    source: str
+    faces: tuple[Face, ...] = ()
+    error: str | None = None
+
+    @property
+    def status(self) -> Literal["ok", "no_face", "error"]:
+        return "error" if self.error else "ok" if self.faces else "no_face"

@@ -1,0 +1,140 @@
+"""Writes a run folder so that it can be stopped at any instant, and resumed.
+
+The manifest is the truth: an input is done once its rows are in a part. Views are written before
+their rows, and each is named in a journal first, so the next run can clear away those whose rows
+never arrived. Nothing is deleted unless the journal names it and it carries our tag.
+"""
+
+import errno
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
+
+from .errors import CcffError, PhotoError
+from .inputs import Item
+from .layout import JOURNAL, LOCK, MANIFEST, VIEWS
+from .manifest import Manifest, Row
+from .record import claim
+from .views import is_view
+
+PART_ROWS, PART_SECONDS = 4096, 10
+_NAME_TROUBLE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+
+
+class RunFolder:
+    def __init__(self, folder: Path, journal: BinaryIO) -> None:
+        self._folder, self._journal = folder, journal
+        self._manifest = Manifest(folder / MANIFEST)
+        self._draft = folder / VIEWS / ".ccfftool.draft"
+        self._draft.parent.mkdir(exist_ok=True)
+        self._draft.unlink(missing_ok=True)
+        self._rows: list[Row] = []
+        self._saved_at = time.monotonic()
+
+    def reconcile(self, items: Iterable[Item]) -> tuple[set[str], int]:
+        """Forget errors, and inputs that changed or lost a view.
+
+        Returns the inputs that are done, and how many there are to do.
+        """
+        stamps, stale, damaged = {}, set(), set()
+        columns = ("source", "status", "output", "source_bytes", "source_mtime_ns")
+        for source, status, output, *stamp in self._manifest.read(*columns):
+            stamps[source] = tuple(stamp)
+            if status == "error":
+                stale.add(source)
+            elif output and not os.path.lexists(f"{self._folder}/{output}"):
+                damaged.add(source)
+        done, to_do = set(), 0
+        for item in items:
+            source = item.source
+            if stamps.get(source) == item.stamp and source not in stale and source not in damaged:
+                done.add(source)
+                continue
+            to_do += 1
+            if source in stamps:
+                stale.add(source)
+        if stale:
+            rows = self._manifest.read("source", "output")
+            self._note([output for source, output in rows if output and source in stale])
+            self._manifest.remove(stale)
+        self._sweep()
+        return done, to_do
+
+    def put_views(self, files: dict[str, bytes]) -> None:
+        """Write one input's views, or none of them."""
+        paths = [self._folder / name for name in files]
+        for name, path in zip(files, paths, strict=True):
+            if os.path.lexists(path):
+                raise PhotoError(f"another file is in the way of its view: {name}")
+        self._note(files)
+        for path, content in zip(paths, files.values(), strict=True):
+            self._draft.write_bytes(content)
+            try:
+                try:
+                    self._draft.replace(path)
+                except FileNotFoundError:
+                    path.parent.mkdir(parents=True)
+                    self._draft.replace(path)
+            except OSError as error:
+                if error.errno not in _NAME_TROUBLE:
+                    raise
+                for written in paths[: paths.index(path)]:
+                    written.unlink()
+                raise PhotoError(f"cannot write its view: {error.strerror}") from error
+
+    def put_rows(self, rows: list[Row]) -> None:
+        self._rows += rows
+        if len(self._rows) >= PART_ROWS or time.monotonic() - self._saved_at > PART_SECONDS:
+            self.save()
+            self._journal.truncate(0)
+
+    def save(self) -> None:
+        # Taken first: an interruption may lose these rows, but cannot write them twice.
+        rows, self._rows, self._saved_at = self._rows, [], time.monotonic()
+        if rows:
+            self._manifest.append(rows)
+        self._draft.unlink(missing_ok=True)
+
+    def _note(self, outputs: Iterable[str]) -> None:
+        # Each entry opens with its separator, so that a torn one cannot spoil the next.
+        self._journal.write("".join(f"\0{output}" for output in outputs).encode())
+        self._journal.flush()
+
+    def _sweep(self) -> None:
+        self._journal.seek(0)
+        if orphans := set(self._journal.read().decode(errors="replace").split("\0")) - {""}:
+            orphans.difference_update(output for (output,) in self._manifest.read("output"))
+            for name in orphans:
+                inside = name.startswith(f"{VIEWS}/") and ".." not in name.split("/")
+                if inside and is_view(self._folder / name):
+                    (self._folder / name).unlink()
+        self._journal.truncate(0)
+
+
+@contextmanager
+def open_run(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> Iterator[RunFolder]:
+    """Begin or resume the run that `facts` describes, as its only writer."""
+    if folder.exists() and not folder.is_dir():
+        raise CcffError(f"{folder} is a file, not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise CcffError(f"another process is already writing to {folder}") from error
+    with lock:
+        claim(folder, facts, roots)
+        with (folder / JOURNAL).open("a+b") as journal:
+            run = RunFolder(folder, journal)
+            try:
+                yield run
+            except BaseException:
+                with suppress(OSError):
+                    run.save()
+                raise
+            run.save()
+        (folder / JOURNAL).unlink()

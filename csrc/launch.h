@@ -1,0 +1,29 @@
+// Runs a per-pixel operation from pixel.h over a whole batch.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "pixel.h"
+
+namespace ccff {
+
+// On the calling thread: callers run one batch per core.
+template <class Op, class Item>
+void launch_cpu(const Op& shared, const std::vector<Item>& items) {
+  const Op op = shared;  // local copies, which the compiler knows that no store can change
+  for (int n = 0; n < int(items.size()); ++n) {
+    const Item item = items[n];
+    for (int y = 0; y < op.target.height; ++y) {
+      for (int x = 0; x < op.target.width; ++x) op(item, n, x, y);
+    }
+  }
+}
+
+// One kernel launch on `stream`. Returns without waiting for it.
+template <class Op, class Item>
+void launch_cuda(Op op, const std::vector<Item>& items, uintptr_t stream);
+
+int cuda_devices();
+
+}  // namespace ccff

@@ -1,0 +1,89 @@
+"""Random changes to training pictures, which are uint8 (H, W, 3) RGB."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ccfftool import geometry, kernels
+
+from .dataset import Photo
+
+Rng = np.random.Generator
+T = TypeVar("T")
+
+
+def pick(rng: Rng, items: Sequence[T]) -> T:
+    return items[rng.integers(len(items))]
+
+
+def log_uniform(rng: Rng, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def cut(image: np.ndarray, crop_map: np.ndarray, size: kernels.Size, fill: float | None = None) -> np.ndarray:
+    # Halving first is far quicker than the kernel's many taps, and as free of aliasing.
+    while geometry.scale_of(crop_map) >= 2 and min(image.shape[:2]) > 8:
+        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        crop_map = crop_map / 2
+    return kernels.align([image], crop_map[None], size, fill=fill)[0]
+
+
+def placed(point: np.ndarray, at: np.ndarray, scale: float, angle: float, mirror: bool) -> np.ndarray:
+    """The map that shows a photo's `point` at `at` in a crop."""
+    cos, sin, sign = scale * np.cos(angle), scale * np.sin(angle), -1 if mirror else 1
+    linear = np.array([[cos * sign, -sin], [sin * sign, cos]])
+    return np.column_stack([linear, point - linear @ at])
+
+
+def backdrop(rng: Rng, scenes: Sequence[Photo], size: kernels.Size) -> np.ndarray:
+    """A random part of a scene with no face in it."""
+    image = pick(rng, scenes).pixels
+    point = rng.uniform(0.2, 0.8, 2) * image.shape[1::-1]
+    scale = log_uniform(rng, 0.15, 1.2)
+    return cut(image, placed(point, np.array(size) / 2, scale, 0, False), size)
+
+
+def colours(rng: Rng, strength: float = 1) -> tuple[np.ndarray, np.ndarray]:
+    """A change of saturation, white balance, exposure and gamma, for `recolour`."""
+    saturation = 0 if rng.random() < 0.06 else np.exp(rng.normal(0, 0.2 * strength))
+    matrix = saturation * np.eye(3) + (1 - saturation) * np.array([0.3, 0.59, 0.11])
+    gain = np.exp(rng.normal(-0.06, 0.2) * strength + rng.normal(0, 0.05 * strength, 3))
+    curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0.03, 0.2) * strength)
+    haze = rng.uniform(0, 0.25 * strength) * (rng.random() < 0.2)
+    return matrix * gain[:, None], ((haze + (1 - haze) * curve) * 255).round().astype(np.uint8)
+
+
+def recolour(image: np.ndarray, change: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return cv2.LUT(cv2.transform(image, change[0]), change[1])
+
+
+def degrade(rng: Rng, image: np.ndarray, most: float) -> np.ndarray:
+    """As if shot up to `most` times smaller and saved as a JPEG."""
+    scale = 1 / rng.uniform(1, most)
+    small = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 96))])[1]
+    decoded = cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
+    assert decoded is not None
+    return cv2.resize(decoded, image.shape[1::-1])
+
+
+def blend(over: np.ndarray, under: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    mask = mask.astype(np.float32)
+    return cv2.blendLinear(over, under, mask, 1 - mask)
+
+
+def to_batch(images: Sequence[np.ndarray]) -> Tensor:
+    """Float32 (N, 3, H, W) in [-1, 1], channels-last in memory."""
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+
+
+def to_sheet(*batches: Tensor, across: int = 3) -> np.ndarray:
+    """A picture that puts each sample's images side by side."""
+    strips = torch.cat([batch.detach().float() for batch in batches], 3).permute(0, 2, 3, 1)
+    across = min(across, len(strips))
+    rows = strips[: len(strips) // across * across].unflatten(0, (-1, across)).transpose(1, 2)
+    return ((rows.flatten(2, 3).flatten(0, 1) + 1) * 127.5).clamp(0, 255).byte().numpy()

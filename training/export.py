@@ -1,0 +1,81 @@
+"""Writes a network as a model folder, and reads its weights back for further training."""
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxscript.optimizer
+import torch
+from onnx import helper, numpy_helper
+from torch import nn
+
+from ccfftool.errors import CcffError
+from ccfftool.files import atomic
+from ccfftool.geometry import Template
+from ccfftool.kernels import Normalization
+from ccfftool.models import CARD, FORMAT, GRAPH
+
+_HALF = ".half"
+
+
+def placement(template: Template) -> dict[str, Any]:
+    return {"size": template.size, "points": template.points}
+
+
+def export(network: nn.Module, outputs: list[str], card: dict[str, Any], folder: Path) -> None:
+    """The graph keeps torch's names and its batch norms, so that `load_weights` can undo this."""
+    norm = Normalization()
+    given = {"channels": "rgb", "mean": norm.mean, "std": norm.std} | card.get("input", {})
+    card = {"format": FORMAT} | card | {"input": given}
+    free = {0: torch.export.Dim("batch")}
+    if "size" not in given:
+        free |= {2: 16 * torch.export.Dim("rows"), 3: 16 * torch.export.Dim("columns")}
+    width, height = given.get("size", (96, 64))
+    program = torch.onnx.export(
+        copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
+        (torch.zeros(2, 3, height, width),),
+        input_names=["rgb"],
+        output_names=outputs,
+        dynamic_shapes=(free,),
+        opset_version=18,
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    onnxscript.optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    onnxscript.optimizer.remove_unused_nodes(program.model)
+    model = program.model_proto
+    _compact(model.graph, {name for name, p in network.named_parameters() if p.ndim > 1})
+    with atomic(folder / GRAPH) as draft:
+        draft.write_bytes(model.SerializeToString())
+    with atomic(folder / CARD) as draft:
+        draft.write_text(json.dumps(card, indent=2) + "\n")
+
+
+def _compact(graph: onnx.GraphProto, weights: set[str]) -> None:
+    """Store weights as float16, and drop the exporter's notes, which name local source files."""
+    for weight in graph.initializer:
+        if (name := weight.name) in weights:
+            half = numpy_helper.to_array(weight).astype(np.float16)
+            weight.CopyFrom(numpy_helper.from_array(half, name + _HALF))
+            cast = helper.make_node("Cast", [name + _HALF], [name], to=onnx.TensorProto.FLOAT)
+            graph.node.insert(0, cast)
+    del graph.value_info[:]
+    for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del item.metadata_props[:]
+
+
+def load_weights(network: nn.Module, folder: Path) -> None:
+    """Fill `network` from a folder that `export` wrote."""
+    if not (folder / GRAPH).is_file():
+        raise CcffError(f"{folder} has no {GRAPH}: is it a finished training run?")
+    stored = {w.name.removesuffix(_HALF): w for w in onnx.load(folder / GRAPH).graph.initializer}
+    for name, tensor in network.state_dict().items():
+        if name.endswith("num_batches_tracked"):
+            continue
+        if name not in stored:
+            raise CcffError(f"{folder} holds another kind of network: it has no {name}")
+        tensor.copy_(torch.tensor(numpy_helper.to_array(stored[name])))

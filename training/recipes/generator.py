@@ -1,0 +1,147 @@
+"""The generator's second half learns to make a face of the warp, while the flow stays frozen.
+
+Each batch has three kinds of sample: profiled frontals, whose true view is known to the pixel;
+studio pairs, whose true view is known roughly; and real turned faces, with no true view.
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ccfftool import geometry
+from ccfftool.detection import landmarks_of
+from ccfftool.errors import CcffError
+from ccfftool.geometry import VIEW, VIEW_LANDMARKS
+
+from .. import augment, networks, profiler, turned
+from ..augment import Rng, pick
+from ..critics import Critic
+from ..dataset import Photo, TrainingSet
+from ..export import load_weights
+from ..networks import EMBEDDER_CROP, GENERATOR_CROP, VIEW_LEFT
+from ..trainer import Losses, Recipe, Settings
+from .flow import FlowRecipe
+
+
+class Sample(NamedTuple):
+    crop: np.ndarray
+    target: np.ndarray  # the true view, or else some picture of the same person, framed as a view
+    known: np.ndarray  # where `target` is the true view
+    flow: np.ndarray  # the true flow, or zeros
+
+
+class GeneratorRecipe(Recipe):
+    steps, batch = 12_000, 20
+    rates: ClassVar = {"network.refiner": 1.5e-3, "critic": 1e-3}
+    outputs, card = FlowRecipe.outputs, FlowRecipe.card
+    network: networks.Generator
+    face_grid: Tensor
+    focus: Tensor
+
+    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+        super().__init__(data, settings)
+        if settings.init is None or settings.teacher is None:
+            raise CcffError("the generator needs --init, a flow run, and --teacher, an embedder run")
+        self.network, self.critic = networks.Generator(), Critic()
+        self.recogniser = networks.Embedder().eval().requires_grad_(False)
+        load_weights(self.recogniser, settings.teacher)
+        self.network.flow.eval().requires_grad_(False)
+
+        self.faces = turned.TurnedFaces(data)
+        fronts = {p.sitting: p for p in data.photos if p.collection.endswith("-front") and p.mesh}
+        pairs = [(p, fronts[p.sitting]) for p in data.photos if p.sitting in fronts and len(p.faces)]
+        london = [pair for pair in pairs if pair[0].collection.startswith("london")]
+        self.pairs = pairs + london * 6  # Pointing'04 has most of the photos, but only 12 people
+        # Tight crops have smeared borders, which the critic must not take for real.
+        self.whole = [p for p in self.faces.frontals if _holds_view(p)]
+
+        axis = np.arange(EMBEDDER_CROP.size[0]) + 0.5
+        spots = geometry.apply(EMBEDDER_CROP.maps(VIEW_LANDMARKS), np.stack(np.meshgrid(axis, axis), -1))
+        self.register_buffer("face_grid", torch.tensor(spots / 64 - 1).float()[None], False)
+        y, x = np.mgrid[:128, :128]
+        oval = np.clip((1.15 - np.hypot((x - 63.5) / 38, (y - 69) / 50)) / 0.25, 0, 1)
+        self.register_buffer("focus", torch.tensor(0.35 + oval).float()[None, None], False)
+
+    def updates(self, rng: Rng, step: int) -> Iterator[tuple[str, Losses]]:
+        n, m = self.batch * 2 // 5, self.batch * 13 // 20
+        exact, studio, paired, wild = np.s_[:n], np.s_[n:m], np.s_[:m], np.s_[m:]
+        makers = [self._profiled] * n + [self._studio] * (m - n) + [self._wild] * (self.batch - m)
+        crops, targets, knowns, flows = zip(*(_varied(rng, make(rng)) for make in makers), strict=True)
+        crop, target = augment.to_batch(crops), augment.to_batch(targets)
+        known = torch.from_numpy(np.stack(knowns))[:, None].float()
+        with torch.no_grad():
+            flow, visible, pose, _ = self.network.flow(crop)
+            # Half of the flow's error is taken out, or the exact loss would reward blur.
+            flow[exact] = (flow[exact] + torch.from_numpy(np.stack(flows[exact]))) / 2
+            wanted = self._features(target)
+        view, warped = self.network.render(crop, flow, visible, pose)
+        features = self._features(view)
+        self._last = crop, warped, view.detach(), target
+
+        error, weight = view[paired] - target[paired], known[paired] * self.focus
+        shown = networks.enlarge(visible[wild].sigmoid() ** 4, 4)
+        scores = self.critic(view, features)
+        yield "network.refiner", {
+            "exact": (error[exact].abs() * weight[exact]).mean() * 6,
+            "studio": (F.avg_pool2d(error[studio] * weight[studio], 4).abs()).mean() * 3,
+            "kept": ((view[wild] - warped[wild]).abs() * shown).mean() * 4,
+            "features": sum(
+                ((a[paired] - b[paired]).abs().float().mean() / b.abs().float().mean())
+                for a, b in zip(features[:3], wanted, strict=False)
+            ) * torch.tensor(0.4),
+            "identity": (1 - F.cosine_similarity(features[-1].float(), wanted[-1].float())).mean(),
+            "real": -torch.stack([s.mean() for s in scores]).mean() * 0.12 * min(1, step / 300),
+        }  # fmt: skip
+
+        # The critic's fakes are made from real photos, where nothing else says what a face is.
+        fake = self.critic(view[n:].detach(), [f[n:].detach() for f in features[:3]])
+        photos = augment.to_batch([self._frontal(rng) for _ in range(n)])
+        real = self.critic(photos, self._features(photos))
+        hinges = [F.relu(1 + s).mean() for s in fake] + [F.relu(1 - s).mean() for s in real]
+        yield "critic", {"critic": torch.stack(hinges).mean()}
+
+    def sheet(self) -> np.ndarray:
+        return augment.to_sheet(*self._last, across=2)
+
+    def _features(self, view: Tensor) -> list[Tensor]:
+        grid = self.face_grid.expand(len(view), -1, -1, -1)
+        face = F.grid_sample(view, grid, align_corners=False)
+        return self.recogniser.features(face.contiguous(memory_format=torch.channels_last))
+
+    def _profiled(self, rng: Rng) -> Sample:
+        sample = self.faces.profiled(rng, new_backdrop=False)
+        return Sample(sample.crop, *sample.subject.frontal(), profiler.true_flow(sample.subject, sample.vertices)[:2])
+
+    def _studio(self, rng: Rng) -> Sample:
+        photo, front = pick(rng, self.pairs)
+        landmarks = landmarks_of(photo.faces[0])
+        mirror = bool(geometry.looks_left(landmarks))
+        crop_map = turned.jittered(rng, GENERATOR_CROP.maps(landmarks, mirror))
+        crop = augment.cut(photo.pixels, crop_map, GENERATOR_CROP.size)
+        return Sample(crop, *self.faces.subject(front, mirror).frontal(), np.zeros(0))
+
+    def _wild(self, rng: Rng) -> Sample:
+        photos = self.faces.profiles if rng.random() < 0.3 else pick(rng, self.faces.bands)
+        crop = self.faces.real(rng, pick(rng, photos), new_backdrop=False).crop
+        own = crop[:, VIEW_LEFT : VIEW_LEFT + VIEW.size[0]]
+        return Sample(crop, own, np.zeros(VIEW.size, bool), np.zeros(0))
+
+    def _frontal(self, rng: Rng) -> np.ndarray:
+        view, _ = self.faces.subject(pick(rng, self.whole), rng.random() < 0.5).frontal()
+        return augment.recolour(view, augment.colours(rng, 0.6))
+
+
+def _varied(rng: Rng, sample: Sample) -> Sample:
+    change = augment.colours(rng, 0.6)
+    crop = turned.tight(rng, sample.crop) if rng.random() < 0.1 else sample.crop
+    return sample._replace(crop=augment.recolour(crop, change), target=augment.recolour(sample.target, change))
+
+
+def _holds_view(photo: Photo) -> bool:
+    corners = np.array([[8, 6], [120, 6], [8, 122], [120, 122]])
+    spots = geometry.apply(VIEW.maps(landmarks_of(photo.faces[0])), corners)
+    return bool((spots >= 0).all() and (spots <= photo.size).all())

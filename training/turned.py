@@ -1,0 +1,102 @@
+"""Training crops of turned faces, real and profiled, cut as inference cuts them."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from ccfftool import geometry
+from ccfftool.detection import landmarks_of, sizes_of
+
+from . import augment, profiler
+from .augment import Rng, pick
+from .corpus import SCENES
+from .dataset import Photo, TrainingSet
+from .networks import GENERATOR_CROP
+from .profiler import Subject
+
+
+class Turned(NamedTuple):
+    crop: np.ndarray
+    subject: Subject
+    vertices: np.ndarray  # the head's mesh in the crop
+    pose: np.ndarray  # relative to the crop
+
+
+class TurnedFaces:
+    def __init__(self, data: TrainingSet) -> None:
+        self.head = data.head
+        self.scenes = [p for p in data.photos if p.collection in SCENES and not len(p.faces)]
+        bands = defaultdict(list)
+        self.profiles, self.frontals = [], []
+        for photo in data.photos:
+            if photo.mesh is None:
+                continue
+            yaw, pitch, _ = abs(photo.mesh.pose)
+            if photo.collection == "cfp-profile":
+                self.profiles.append(photo)
+                continue
+            if yaw < 48:  # past this the teacher's mesh slides off the face
+                bands[min(yaw // 8, 4)].append(photo)
+            if yaw < 12 and pitch < 14 and sizes_of(photo.faces[0]).max() > 90:
+                self.frontals.append(photo)
+        # Equal shares for each band of yaw, since most photos are nearly frontal.
+        self.bands = [bands[key] for key in sorted(bands)]
+
+    def subject(self, photo: Photo, mirror: bool) -> Subject:
+        assert photo.mesh
+        return Subject.of(self.head, photo.pixels, photo.mesh, mirror)
+
+    def real(self, rng: Rng, photo: Photo, new_backdrop: bool) -> Turned:
+        assert photo.mesh
+        # Inference judges the direction from the nose, and errs on nearly frontal faces.
+        mirror = bool(photo.mesh.pose[0] + rng.normal(0, 4) < 0)
+        subject, landmarks = self.subject(photo, mirror), landmarks_of(photo.faces[0])
+        if mirror:
+            landmarks = landmarks[geometry.MIRRORED] * [-1, 1] + [subject.image.shape[1], 0]
+        crop_map = jittered(rng, GENERATOR_CROP.maps(landmarks))
+        crop = augment.cut(subject.image, crop_map, GENERATOR_CROP.size)
+        if new_backdrop:
+            # CFP is cropped tight, and a smeared border must not come to mean "profile".
+            whole = np.full_like(subject.image, 255)
+            inside = augment.cut(whole, crop_map, GENERATOR_CROP.size, fill=0)[..., 0] / 255
+            crop = augment.blend(crop, self._backdrop(rng), inside)
+        return _framed(crop, subject, subject.vertices, subject.pose, crop_map)
+
+    def profiled(self, rng: Rng, new_backdrop: bool) -> Turned:
+        photo = pick(rng, self.frontals)
+        assert photo.mesh
+        subject = self.subject(photo, bool(photo.mesh.pose[0] + rng.normal(0, 3) < 0))
+        pose = np.array([rng.uniform(0, 1) ** 0.8 * 92, rng.normal(0, 11), 0])
+        vertices = subject.turned(pose)
+        crop_map = jittered(rng, GENERATOR_CROP.maps(profiler.landmarks(vertices)), pose[0] / 45)
+        placed = profiler.into_crop(vertices, crop_map)
+        crop, _ = subject.render(placed, GENERATOR_CROP.size)
+        if new_backdrop:
+            solid = profiler.silhouette(self.head, placed, GENERATOR_CROP.size)
+            crop = augment.blend(crop, self._backdrop(rng), solid**4)
+        return _framed(crop, subject, vertices, pose, crop_map)
+
+    def _backdrop(self, rng: Rng) -> np.ndarray:
+        return augment.backdrop(rng, self.scenes, GENERATOR_CROP.size)
+
+
+def jittered(rng: Rng, crop_map: np.ndarray, extra: float = 0) -> np.ndarray:
+    """The map as a detector's landmarks would give it."""
+    points = np.array(GENERATOR_CROP.points)
+    noise = (rng.normal(0, 0.8, (2, 2)) + rng.normal(0, 0.9, 2)) * [1.2 + extra / 2, 1]
+    return geometry.similarity(points, geometry.apply(crop_map, points + noise))
+
+
+def tight(rng: Rng, crop: np.ndarray) -> np.ndarray:
+    """The crop as it would be if the photo ended close to the face."""
+    left, top, right, bottom = rng.integers(0, (40, 28, 36, 12))
+    inner = crop[top : len(crop) - bottom, left : crop.shape[1] - right]
+    return augment.cut(inner, np.array([[1, 0, -left], [0, 1, -top]]), GENERATOR_CROP.size)
+
+
+def _framed(
+    crop: np.ndarray, subject: Subject, vertices: np.ndarray, pose: np.ndarray, crop_map: np.ndarray
+) -> Turned:
+    tilt = np.degrees(np.arctan2(crop_map[1, 0], crop_map[0, 0]))
+    return Turned(crop, subject, profiler.into_crop(vertices, crop_map), pose - [0, 0, tilt])
