@@ -49,7 +49,9 @@ def decode(path: Path, may_shrink: Callable[[int], float] = lambda long_side: 1)
                 raise PhotoError(f"{_TOO_LARGE}: it is {image.width} x {image.height}")
             long_side = max(image.size)
             if (factor := may_shrink(long_side)) >= 2:
-                image.draft(None, (max(1, int(image.width / factor)), max(1, int(image.height / factor))))
+                image.draft(
+                    None, (max(1, int(image.width / factor)), max(1, int(image.height / factor)))
+                )
             ImageOps.exif_transpose(image, in_place=True)
             return Picture(np.asarray(_to_srgb(image)), long_side / max(image.size))
     except (PhotoError, MemoryError):

@@ -186,6 +186,8 @@ class YuNetDetector(Detector):
         import cv2
 
         if not hasattr(self._local, "net"):
+            # OpenCV 5 warns of a default of its own each time that it makes this detector.
+            cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
             self._local.net = cv2.FaceDetectorYN.create(
                 "onnx", self._graph, np.empty(0, np.uint8), size, self.propose_from
             )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
@@ -76,7 +76,9 @@ class Frontalizer:
         """A result for each photo, lazily and in order. Inputs are files, folders or arrays."""
         return self.stream(_items(photos), lambda item, result: result)
 
-    def stream(self, items: Iterable[Item], finish: Callable[[Item, Result], T]) -> Generator[T, None, None]:
+    def stream(
+        self, items: Iterable[Item], finish: Callable[[Item, Result], T]
+    ) -> Generator[T, None, None]:
         """The results, each passed through `finish` while still on its worker thread."""
 
         def work(batch: list[Item]) -> list[T]:
@@ -181,10 +183,9 @@ class Frontalizer:
 
 
 def _items(photos: Input | Iterable[Input]) -> Iterator[Item]:
-    single = isinstance(photos, str | os.PathLike) or (
-        isinstance(photos, np.ndarray) and photos.ndim != 4 and photos.dtype.kind not in "OU"
-    )
-    for number, photo in enumerate([photos] if single else photos):  # type: ignore[arg-type]
+    one_image = isinstance(photos, np.ndarray) and photos.ndim in (2, 3)
+    several: Any = [photos] if one_image or isinstance(photos, str | os.PathLike) else photos
+    for number, photo in enumerate(several):
         if isinstance(photo, np.ndarray):
             # A copy, because the caller may refill its buffer before a worker reads it.
             yield Item(str(number), np.array(photo, order="C"), (photo.nbytes // 8, 0))

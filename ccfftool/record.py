@@ -56,7 +56,9 @@ def _rivals(before: dict[str, list[str]], now: dict[str, list[str]]) -> list[str
         return [] if "" in kept else [place[0] for place in before.values()][:3]
     added = [(Path(name), Path(place[0])) for name, place in now.items() if name not in kept]
     names, paths = ({pair[k] for pair in added} for k in (0, 1))
-    above_names, above_paths = ({up for path in group for up in path.parents} for group in (names, paths))
+    above_names, above_paths = (
+        {up for path in group for up in path.parents} for group in (names, paths)
+    )
     return [
         place[0]
         for name, place in before.items()

@@ -32,7 +32,8 @@ class RunFolder:
         self._manifest = Manifest(folder / MANIFEST)
         self._draft = folder / VIEWS / ".ccfftool.draft"
         self._draft.parent.mkdir(exist_ok=True)
-        self._draft.unlink(missing_ok=True)
+        self._draft.touch()
+        self._began = self._draft.stat().st_mtime_ns  # by the file system's own clock
         self._rows: list[Row] = []
         self._saved_at = time.monotonic()
 
@@ -69,7 +70,11 @@ class RunFolder:
         """Write one input's views, or none of them."""
         paths = [self._folder / name for name in files]
         for name, path in zip(files, paths, strict=True):
-            if os.path.lexists(path):
+            # A view of ours from before this run has lost its row. One from this run has
+            # another source, whose name differs only in a way that the file system ignores.
+            if os.path.lexists(path) and not (
+                is_view(path) and path.stat().st_mtime_ns <= self._began
+            ):
                 raise PhotoError(f"another file is in the way of its view: {name}")
         self._note(files)
         for path, content in zip(paths, files.values(), strict=True):

@@ -29,7 +29,9 @@ def batches(items: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T
         yield batch
 
 
-def ordered_map(work: Callable[[T], U], jobs: Iterable[T], workers: int) -> Generator[U, None, None]:
+def ordered_map(
+    work: Callable[[T], U], jobs: Iterable[T], workers: int
+) -> Generator[U, None, None]:
     """Like map(), on threads. It reads only a few jobs ahead of its consumer."""
     pool = ThreadPoolExecutor(workers, "ccfftool")
     running: deque[Future[U]] = deque()

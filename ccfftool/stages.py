@@ -28,8 +28,12 @@ class Generator:
         _check(self._model, batch, (len(images), 3, *c.view.size[::-1]))
         views = kernels.pack(batch, mirror.tolist(), c.norm)
         if c.view != VIEW:
-            own = geometry.apply(geometry.invert(c.view.maps(geometry.VIEW_LANDMARKS)), geometry.VIEW_LANDMARKS)
-            views = kernels.align(list(views), np.tile(VIEW.maps(own), (len(views), 1, 1)), VIEW.size)
+            own = geometry.apply(
+                geometry.invert(c.view.maps(geometry.VIEW_LANDMARKS)), geometry.VIEW_LANDMARKS
+            )
+            views = kernels.align(
+                list(views), np.tile(VIEW.maps(own), (len(views), 1, 1)), VIEW.size
+            )
         if pose is not None:
             _check(self._model, pose, (len(images), 3))
             pose = pose * np.where(mirror[:, None], [-1, 1, -1], 1)

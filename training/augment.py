@@ -17,14 +17,16 @@ T = TypeVar("T")
 
 
 def pick(rng: Rng, items: Sequence[T]) -> T:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def log_uniform(rng: Rng, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def cut(image: np.ndarray, crop_map: np.ndarray, size: kernels.Size, fill: float | None = None) -> np.ndarray:
+def cut(
+    image: np.ndarray, crop_map: np.ndarray, size: kernels.Size, fill: float | None = None
+) -> np.ndarray:
     # Halving first is far quicker than the kernel's many taps, and as free of aliasing.
     while geometry.scale_of(crop_map) >= 2 and min(image.shape[:2]) > 8:
         image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -32,7 +34,9 @@ def cut(image: np.ndarray, crop_map: np.ndarray, size: kernels.Size, fill: float
     return kernels.align([image], crop_map[None], size, fill=fill)[0]
 
 
-def placed(point: np.ndarray, at: np.ndarray, scale: float, angle: float, mirror: bool) -> np.ndarray:
+def placed(
+    point: np.ndarray, at: np.ndarray, scale: float, angle: float, mirror: bool
+) -> np.ndarray:
     """The map that shows a photo's `point` at `at` in a crop."""
     cos, sin, sign = scale * np.cos(angle), scale * np.sin(angle), -1 if mirror else 1
     linear = np.array([[cos * sign, -sin], [sin * sign, cos]])

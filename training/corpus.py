@@ -12,6 +12,7 @@ LONDON_VALIDATION = frozenset(
 )
 CFP_LAST_TRAINING, POINTING_LAST_TRAINING = 300, 12
 LFW_FOLD, LFW_VALIDATION_FOLDS, CFP_VALIDATION_FOLDS = 600, (7, 8, 9, 10), (7, 8)
+POINTING_NAME = r"person(\d\d)(\d)\d\d([+-]\d+)([+-]\d+)"  # person, series, pitch, yaw
 SCENES = ("street", "bsds", "imagenet")  # whole scenes; the other sets are portraits
 
 Pair = tuple[Path, Path, bool]  # two photos, and whether they show the same person
@@ -84,7 +85,7 @@ def training_photos(root: Path) -> Iterator[Entry]:
             collection = "london-" + view.split("_")[-1]
             yield Entry(path, collection, f"london{number}", f"london{number}{expression}")
     for path in _photos(root / "pointing"):
-        match = re.fullmatch(r"person(\d\d)(\d)\d\d([+-]\d+)([+-]\d+)", path.stem)
+        match = re.fullmatch(POINTING_NAME, path.stem)
         # Past 30 degrees of pitch, too little of the face shows to be of use.
         if match and int(match[1]) <= POINTING_LAST_TRAINING and abs(int(match[3])) <= 30:
             yaw, level = abs(int(match[4])), int(match[3]) == 0

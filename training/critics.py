@@ -1,4 +1,6 @@
-"""The built-in generator's discriminator: one part on pixels, and two on a recogniser's features."""
+"""The built-in generator's discriminator: on pixels, and on a recogniser's features."""
+
+from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
@@ -6,8 +8,11 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 def _patches(*widths: int, kernel: int, stride: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
-        layers += [spectral_norm(nn.Conv2d(inputs, outputs, kernel, stride, 1)), nn.LeakyReLU(0.2, True)]
+    for inputs, outputs in pairwise(widths):
+        layers += [
+            spectral_norm(nn.Conv2d(inputs, outputs, kernel, stride, 1)),
+            nn.LeakyReLU(0.2, True),
+        ]
     return nn.Sequential(*layers, nn.Conv2d(widths[-1], 1, 3, padding=1))
 
 

@@ -1,8 +1,8 @@
 """A training set on disk: photos, and the faces that the teachers found in them.
 
-    SET/set.json        the format version, and the head's mean shape, outline and symmetry
-    SET/photos.parquet  a row per photo: collection, person, sitting, jpeg, faces, and the
-                        mesh of its main face (shape, pose, points), or nulls
+SET/set.json        the format version, and the head's mean shape, outline and symmetry
+SET/photos.parquet  a row per photo: collection, person, sitting, jpeg, faces, and the
+                    mesh of its main face (shape, pose, points), or nulls
 """
 
 import io

@@ -117,9 +117,7 @@ def fit_profile(head: Head, shape: np.ndarray, vertices: np.ndarray, points: np.
 
     # The bend is the same on both sides of the face, and keeps the photo's expression.
     folded = np.column_stack([abs(shape[:, 0] - PIVOT[0]), shape[:, 1:]])
-    spline = RBFInterpolator(
-        folded[vertices], misfit, kernel="linear", smoothing=1.0
-    )
+    spline = RBFInterpolator(folded[vertices], misfit, kernel="linear", smoothing=1.0)
     bend = spline(folded)
     seen = geometry.apply(to_photo, ((shape - PIVOT) @ matrix.T)[:, :2] + bend) * flip
     # Where the jaw's points fall along it is too loose to reshape the face with.

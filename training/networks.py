@@ -4,11 +4,13 @@ They use plain 3x3 convolutions, which run several times faster per FLOP than de
 and widths that are multiples of 16.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ccfftool.geometry import VIEW, Template
+from ccfftool.kernels import Size
 
 EMBEDDER_CROP = Template((64, 64), ((32.0, 28.0), (32.0, 50.0)))
 # A view with more room behind the head, for faces that look right.
@@ -30,8 +32,29 @@ def head(inputs: int, outputs: int) -> nn.Conv2d:
     return layer
 
 
-def enlarge(x: Tensor, factor: int) -> Tensor:
-    return F.interpolate(x, scale_factor=factor, mode="bilinear")
+def _resampling(old: int, new: int) -> Tensor:
+    """The (old, new) matrix that enlarges a row bilinearly, or halves it."""
+    at = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+    return torch.from_numpy(np.maximum(1 - abs(np.arange(old)[:, None] - at), 0).astype("f"))
+
+
+# With so few channels, runtimes resize, mirror and transpose far more slowly than they multiply
+# matrices, so these are all written as products.
+class Resize(nn.Module):
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, old: Size, new: Size) -> None:
+        super().__init__()
+        self.register_buffer("columns", _resampling(old[0], new[0]), persistent=False)
+        self.register_buffer("rows", _resampling(old[1], new[1]).T.contiguous(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rows @ (x @ self.columns)
+
+
+def enlarger(old: int, new: int) -> Resize:
+    return Resize((old, old), (new, new))
 
 
 class Residual(nn.Module):
@@ -92,31 +115,31 @@ class Embedder(nn.Module):
         return self.features(rgb)[-1]
 
 
-def _cells(side: int) -> Tensor:
-    """Where a view's cells lie in the generator's crop, as a sampling grid (1, 2, side, side)."""
-    centres = (torch.arange(side) + 0.5) * VIEW.size[0] / side
-    x, y = torch.meshgrid(centres + VIEW_LEFT, centres, indexing="xy")
-    return (torch.stack([x / GENERATOR_CROP.size[0], y / GENERATOR_CROP.size[1]]) * 2 - 1)[None]
-
-
 class Warp(nn.Module):
     """Samples the crop through a flow, into a view of `side` pixels."""
 
-    cells: Tensor
+    cells: Tensor  # where a frontal face has each pixel of the view, as a sampling grid
     unit: Tensor
+    rows: Tensor
+    columns: Tensor  # enlarges a row of x and a row of y, and interleaves them
 
     def __init__(self, side: int) -> None:
         super().__init__()
-        self.factor = side // FLOW_SIDE
-        self.register_buffer("cells", _cells(side), persistent=False)
-        unit = 2 / torch.tensor(GENERATOR_CROP.size).view(1, 2, 1, 1)
-        self.register_buffer("unit", unit, persistent=False)
+        unit = 2 / torch.tensor(GENERATOR_CROP.size)
+        centres = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+        cells = torch.stack(torch.meshgrid(centres + VIEW_LEFT, centres, indexing="xy"), -1)
+        enlarge = _resampling(FLOW_SIDE, side)
+        columns = torch.einsum("cd,ij->cijd", torch.eye(2), enlarge).reshape(2 * FLOW_SIDE, -1)
+        self.side = side
+        self.register_buffer("cells", (cells * unit - 1).flatten(1), persistent=False)
+        self.register_buffer("unit", unit.repeat(side), persistent=False)
+        self.register_buffer("rows", enlarge.T.contiguous(), persistent=False)
+        self.register_buffer("columns", columns, persistent=False)
 
     def forward(self, crop: Tensor, flow: Tensor) -> Tensor:
-        grid = self.cells + enlarge(flow.float() * self.unit, self.factor)
-        return F.grid_sample(
-            crop.float(), grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False
-        )
+        shift = self.rows @ (flow.transpose(1, 2).flatten(2) @ self.columns)
+        grid = (self.cells + shift.float() * self.unit).view(-1, self.side, self.side, 2)
+        return F.grid_sample(crop.float(), grid, padding_mode="border", align_corners=False)
 
 
 class FlowNet(nn.Module):
@@ -141,6 +164,7 @@ class FlowNet(nn.Module):
         self.pose = nn.Linear(192, 3)
         self.guess = nn.Linear(192, 3 * 16 * 16)
         nn.init.zeros_(self.guess.weight)
+        self.halve, self.enlarge = Resize(GENERATOR_CROP.size, (80, 64)), enlarger(16, FLOW_SIDE)
         self.warp = Warp(2 * FLOW_SIDE)
         self.look, self.hint = conv(3, 32, 2, 4), nn.Conv2d(3, 32, 1)
         self.down = nn.ModuleList([stage(32, 48, 0), stage(48, 80, 1)])
@@ -149,9 +173,9 @@ class FlowNet(nn.Module):
 
     def forward(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The flow, the logit of visibility, the pose in degrees, and the first guess's flow."""
-        small = F.avg_pool2d(crop, 2)
-        code = self.encode(small)
-        guess = enlarge(self.guess(code).float().view(-1, 3, 16, 16), 2)
+        small = self.halve(crop)
+        code = self.encode(small.contiguous(memory_format=torch.channels_last))
+        guess = self.enlarge(self.guess(code).view(-1, 3, 16, 16)).float()
         rough = guess[:, :2] * 8
         fine = self.look(self.warp(small, rough.detach())) + self.hint(guess.detach())
         middle = self.down[0](fine)
@@ -163,26 +187,35 @@ class FlowNet(nn.Module):
 class Refiner(nn.Module):
     """Blends a warped face with its mirror image, and paints what neither shows."""
 
+    mirror: Tensor
+
     def __init__(self) -> None:
         super().__init__()
         self.look, self.hint = conv(6, 32, 2, 4), nn.Conv2d(5, 48, 1)
         self.down = nn.ModuleList([stage(32, 48, 0), stage(48, 96, 0), stage(96, 128, 2)])
         self.up = nn.ModuleList([Merge(128, 96), Merge(96, 48), Merge(48, 32)])
         self.blend, self.paint = head(48, 2), head(32, 12)
+        self.enlarge = enlarger(FLOW_SIDE, VIEW.size[0])
+        self.register_buffer("mirror", torch.eye(VIEW.size[0]).flip(0), persistent=False)
 
     def forward(self, warped: Tensor, flow: Tensor, visible: Tensor, turn: Tensor) -> Tensor:
-        mirrored, seen = warped.flip(3), visible.sigmoid()
+        mirrored, seen = warped @ self.mirror, visible.sigmoid()
         hints = torch.cat([flow / 16, seen, seen.flip(3), turn.expand_as(seen)], 1)
-        full = self.look(torch.cat([warped, mirrored], 1))
+        full = self.look(
+            torch.cat([warped, mirrored], 1).contiguous(memory_format=torch.channels_last)
+        )
         half = self.down[0](full) + self.hint(hints)
         quarter = self.down[1](half)
         half = self.up[1](self.up[0](self.down[2](quarter), quarter), half)
         side, keep = self.blend(half).float().chunk(2, 1)
         own = (side + 6 * (seen - seen.flip(3)) + 2).sigmoid()
         keep = (keep + 3).sigmoid()
-        weights = enlarge(torch.cat([keep * own, keep - keep * own], 1), 4)
         paint = F.pixel_shuffle(self.paint(self.up[2](half, full)), 2).float()
-        return weights[:, :1] * warped + weights[:, 1:] * mirrored + paint * 0.25
+        return (
+            self.enlarge(keep * own) * warped
+            + self.enlarge(keep - keep * own) * mirrored
+            + paint * 0.25
+        )
 
 
 class Generator(nn.Module):

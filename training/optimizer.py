@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Optimizer:
-    """Muon for the hidden layers' weights and AdamW for the rest. Convolutions are channels-last."""
+    """Muon for hidden weights, whose filters must be channels-last, and AdamW for the rest."""
 
     def __init__(self, network: nn.Module, rate: float, decay: float = 0.05) -> None:
         self.rate, self.parameters = rate, list(network.parameters())

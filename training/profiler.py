@@ -36,7 +36,7 @@ class Subject:
         """The head with its mesh at `vertices`, and a mask of what the photo covers."""
         drawn = _draw(self.head, np.column_stack([vertices, self.vertices[:, :2]]), size)
         spots = np.nan_to_num(drawn[..., 3:] - 0.5, nan=-9, copy=False)
-        picture = cv2.remap(self.image, spots, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        picture = cv2.remap(self.image, spots, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
         return picture, within(spots, self.image)
 
     def turned(self, pose: np.ndarray) -> np.ndarray:
@@ -78,7 +78,9 @@ def true_flow(subject: Subject, vertices: np.ndarray) -> np.ndarray:
     cell = VIEW.size[0] / FLOW_SIDE
     on_face = np.arange(len(vertices)) < VERTICES
     front = np.column_stack([subject.turned(np.zeros(3)) / cell, vertices, on_face])
-    x, y, z, face = np.nan_to_num(_draw(subject.head, front, (FLOW_SIDE,) * 2)[..., 3:]).transpose(2, 0, 1)
+    x, y, z, face = np.nan_to_num(_draw(subject.head, front, (FLOW_SIDE,) * 2)[..., 3:]).transpose(
+        2, 0, 1
+    )
 
     width, height = (side // 2 for side in GENERATOR_CROP.size)
     nearest = _draw(subject.head, vertices * [0.5, 0.5, 1], (width, height))[..., 2]

@@ -72,11 +72,16 @@ class DetectorRecipe(Recipe):
                 scene, crop_map = spot
                 row, column = divmod(int(alarm.argmax()), len(alarm))
                 x, y = crop_map @ [(column + 0.5) * STRIDE, (row + 0.5) * STRIDE, 1]
-                scale, angle = geometry.scale_of(crop_map), np.arctan2(-crop_map[0, 1], crop_map[1, 1])
+                scale, angle = (
+                    geometry.scale_of(crop_map),
+                    np.arctan2(-crop_map[0, 1], crop_map[1, 1]),
+                )
                 self.hard[self.mined % HARD_POOL] = torch.tensor([scene, x, y, scale, angle])
                 self.mined += 1
 
-    def _patch(self, rng: Rng, side: int) -> tuple[np.ndarray, np.ndarray, tuple[int, np.ndarray] | None]:
+    def _patch(
+        self, rng: Rng, side: int
+    ) -> tuple[np.ndarray, np.ndarray, tuple[int, np.ndarray] | None]:
         """A picture, its faces, and for a bare scene its number and map."""
         kind, spot = rng.random(), None
         if kind < 0.33:
@@ -95,7 +100,9 @@ class DetectorRecipe(Recipe):
 
     def _scene_spot(self, rng: Rng, side: int, hard: bool) -> tuple[int, np.ndarray]:
         if hard and self.mined:
-            scene, *point, scale, angle = pick(rng, self.hard[: int(self.mined)].numpy())
+            scene, *point, scale, angle = self.hard[
+                int(rng.integers(min(int(self.mined), HARD_POOL)))
+            ].tolist()
             scale *= log_uniform(rng, 0.5, 1.3)
         else:
             scene = rng.integers(len(self.scenes))
@@ -155,7 +162,9 @@ def _face_map(rng: Rng, photo: Photo, at: np.ndarray, height: float, angle: floa
     return augment.placed((face[:2] + face[2:4]) / 2, at, scale, angle, rng.random() < 0.5)
 
 
-def _view(photo: Photo, crop_map: np.ndarray, side: int, fill: float | None = 128) -> tuple[np.ndarray, np.ndarray]:
+def _view(
+    photo: Photo, crop_map: np.ndarray, side: int, fill: float | None = 128
+) -> tuple[np.ndarray, np.ndarray]:
     faces = detection.moved(photo.faces, geometry.invert(crop_map))
     if np.linalg.det(crop_map[:, :2]) < 0:
         faces[:, 5:] = landmarks_of(faces)[:, geometry.MIRRORED].reshape(-1, 10)
@@ -173,7 +182,9 @@ def _stamp(patch: np.ndarray, piece: np.ndarray, corner: np.ndarray) -> None:
     (x0, y0), (x1, y1) = np.maximum(corner, 0), np.minimum(corner + len(piece), len(patch))
     if x1 > x0 and y1 > y0:
         part = np.s_[y0 - corner[1] : y1 - corner[1], x0 - corner[0] : x1 - corner[0]]
-        patch[y0:y1, x0:x1] = augment.blend(piece[part], patch[y0:y1, x0:x1], _disc(len(piece))[part])
+        patch[y0:y1, x0:x1] = augment.blend(
+            piece[part], patch[y0:y1, x0:x1], _disc(len(piece))[part]
+        )
 
 
 def encode(faces: np.ndarray, side: int) -> np.ndarray:

@@ -70,7 +70,9 @@ class EmbedderRecipe(Recipe):
             augment.degrade(rng, crop, 2.2) if rng.random() < 0.12 else crop
             for crop in kernels.align(pictures, maps, EMBEDDER_CROP.size)
         ]
-        self._crops = augment.to_batch([augment.recolour(c, augment.colours(rng, 0.6)) for c in crops])
+        self._crops = augment.to_batch(
+            [augment.recolour(c, augment.colours(rng, 0.6)) for c in crops]
+        )
         target = torch.from_numpy(np.stack(labels))
         cosine = F.cosine_similarity(self.network(self._crops).float(), target)
         yield "network", {"distance": 1 - cosine.mean()}
@@ -82,7 +84,9 @@ class EmbedderRecipe(Recipe):
         for number in numbers:
             shown, picture = self._sample(np.random.default_rng([self.seed, number, 1]))
             crop_map = TEACHER_CROP.maps(VIEW_LANDMARKS)[None]
-            (label,) = self.teacher(kernels.align([shown], crop_map, TEACHER_CROP.size, kernels.RAW)).values()
+            (label,) = self.teacher(
+                kernels.align([shown], crop_map, TEACHER_CROP.size, kernels.RAW)
+            ).values()
             self.samples[number] = picture, label[0]
 
     def _sample(self, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
@@ -101,8 +105,12 @@ class EmbedderRecipe(Recipe):
         if photo.mesh and abs(photo.mesh.pose[0]) < 25 and rng.random() < 0.25:
             into_view = geometry.invert(_view_map(photo))
             mirror = bool(photo.mesh.pose[0] < 0)
-            points = geometry.apply(into_view, photo.mesh.points)[self.head.twin if mirror else slice(None)]
-            mesh = photo.mesh._replace(points=points, pose=photo.mesh.pose * [-1 if mirror else 1, 1, 0])
+            points = geometry.apply(into_view, photo.mesh.points)[
+                self.head.twin if mirror else slice(None)
+            ]
+            mesh = photo.mesh._replace(
+                points=points, pose=photo.mesh.pose * [-1 if mirror else 1, 1, 0]
+            )
             subject = profiler.Subject.of(self.head, view, mesh, False)
             vertices = subject.turned(np.array([rng.uniform(35, 88), rng.normal(0, 8), 0]))
             vertices = profiler.into_crop(vertices, KEPT.maps(profiler.landmarks(vertices)))

@@ -59,7 +59,7 @@ class FlowRecipe(Recipe):
 
     def sheet(self) -> np.ndarray:
         crop, flow, wanted, visible = self._last
-        seen = networks.enlarge(visible.sigmoid(), 4).expand(-1, 3, -1, -1) * 2 - 1
+        seen = self.network.refiner.enlarge(visible.sigmoid()).expand(-1, 3, -1, -1) * 2 - 1
         warp = self.network.warp
         return augment.to_sheet(crop, warp(crop, wanted), warp(crop, flow), seen)
 

@@ -45,7 +45,9 @@ class GeneratorRecipe(Recipe):
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         super().__init__(data, settings)
         if settings.init is None or settings.teacher is None:
-            raise CcffError("the generator needs --init, a flow run, and --teacher, an embedder run")
+            raise CcffError(
+                "the generator needs --init, a flow run, and --teacher, an embedder run"
+            )
         self.network, self.critic = networks.Generator(), Critic()
         self.recogniser = networks.Embedder().eval().requires_grad_(False)
         load_weights(self.recogniser, settings.teacher)
@@ -53,14 +55,18 @@ class GeneratorRecipe(Recipe):
 
         self.faces = turned.TurnedFaces(data)
         fronts = {p.sitting: p for p in data.photos if p.collection.endswith("-front") and p.mesh}
-        pairs = [(p, fronts[p.sitting]) for p in data.photos if p.sitting in fronts and len(p.faces)]
+        pairs = [
+            (p, fronts[p.sitting]) for p in data.photos if p.sitting in fronts and len(p.faces)
+        ]
         london = [pair for pair in pairs if pair[0].collection.startswith("london")]
         self.pairs = pairs + london * 6  # Pointing'04 has most of the photos, but only 12 people
         # Tight crops have smeared borders, which the critic must not take for real.
         self.whole = [p for p in self.faces.frontals if _holds_view(p)]
 
         axis = np.arange(EMBEDDER_CROP.size[0]) + 0.5
-        spots = geometry.apply(EMBEDDER_CROP.maps(VIEW_LANDMARKS), np.stack(np.meshgrid(axis, axis), -1))
+        spots = geometry.apply(
+            EMBEDDER_CROP.maps(VIEW_LANDMARKS), np.stack(np.meshgrid(axis, axis), -1)
+        )
         self.register_buffer("face_grid", torch.tensor(spots / 64 - 1).float()[None], False)
         y, x = np.mgrid[:128, :128]
         oval = np.clip((1.15 - np.hypot((x - 63.5) / 38, (y - 69) / 50)) / 0.25, 0, 1)
@@ -70,7 +76,9 @@ class GeneratorRecipe(Recipe):
         n, m = self.batch * 2 // 5, self.batch * 13 // 20
         exact, studio, paired, wild = np.s_[:n], np.s_[n:m], np.s_[:m], np.s_[m:]
         makers = [self._profiled] * n + [self._studio] * (m - n) + [self._wild] * (self.batch - m)
-        crops, targets, knowns, flows = zip(*(_varied(rng, make(rng)) for make in makers), strict=True)
+        crops, targets, knowns, flows = zip(
+            *(_varied(rng, make(rng)) for make in makers), strict=True
+        )
         crop, target = augment.to_batch(crops), augment.to_batch(targets)
         known = torch.from_numpy(np.stack(knowns))[:, None].float()
         with torch.no_grad():
@@ -83,7 +91,7 @@ class GeneratorRecipe(Recipe):
         self._last = crop, warped, view.detach(), target
 
         error, weight = view[paired] - target[paired], known[paired] * self.focus
-        shown = networks.enlarge(visible[wild].sigmoid() ** 4, 4)
+        shown = self.network.refiner.enlarge(visible[wild].sigmoid() ** 4)
         scores = self.critic(view, features)
         yield "network.refiner", {
             "exact": (error[exact].abs() * weight[exact]).mean() * 6,
@@ -114,7 +122,11 @@ class GeneratorRecipe(Recipe):
 
     def _profiled(self, rng: Rng) -> Sample:
         sample = self.faces.profiled(rng, new_backdrop=False)
-        return Sample(sample.crop, *sample.subject.frontal(), profiler.true_flow(sample.subject, sample.vertices)[:2])
+        return Sample(
+            sample.crop,
+            *sample.subject.frontal(),
+            profiler.true_flow(sample.subject, sample.vertices)[:2],
+        )
 
     def _studio(self, rng: Rng) -> Sample:
         photo, front = pick(rng, self.pairs)
@@ -138,7 +150,9 @@ class GeneratorRecipe(Recipe):
 def _varied(rng: Rng, sample: Sample) -> Sample:
     change = augment.colours(rng, 0.6)
     crop = turned.tight(rng, sample.crop) if rng.random() < 0.1 else sample.crop
-    return sample._replace(crop=augment.recolour(crop, change), target=augment.recolour(sample.target, change))
+    return sample._replace(
+        crop=augment.recolour(crop, change), target=augment.recolour(sample.target, change)
+    )
 
 
 def _holds_view(photo: Photo) -> bool:

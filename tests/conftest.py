@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+import ccfftool
+from ccfftool import Frontalizer
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = Path(ccfftool.__file__).parent / "examples"
+COMMAND = [sys.executable, "-m", "ccfftool"]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (folder := ROOT.parent / "shared").is_dir():
+        pytest.skip("needs the reference data and models in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def frontalizer():
+    return Frontalizer()
+
+
+@pytest.fixture(scope="session")
+def astronaut():
+    """Her head and shoulders, in a frame that is not square."""
+    return Image.open(EXAMPLES / "astronaut.jpg").crop((80, 0, 400, 280))
+
+
+@pytest.fixture(scope="session")
+def hopper():
+    return Image.open(EXAMPLES / "hopper.jpg").reduce(2)
+
+
+@pytest.fixture(scope="session")
+def clean(frontalizer, astronaut):
+    (face,) = frontalizer.faces(np.asarray(astronaut))
+    return face
+
+
+@pytest.fixture
+def gallery(tmp_path, astronaut, hopper):
+    folder = tmp_path / "gallery"
+    (folder / "trip").mkdir(parents=True)
+    astronaut.save(folder / "a.jpg")
+    hopper.save(folder / "a.png")
+    hopper.save(folder / "trip/b.jpg")
+    Image.new("RGB", (200, 150), "skyblue").save(folder / "sky.jpg")
+    return folder
+
+
+def cli(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def manifest(out):
+    return pd.read_parquet(out / "manifest").sort_values(["source", "face"], ignore_index=True)
+
+
+def assert_whole(out):
+    """Each face is listed once, and the files under faces/ are exactly those listed."""
+    rows = manifest(out)
+    assert not rows.duplicated(["source", "face"]).any()
+    files = {p.relative_to(out).as_posix() for p in (out / "faces").rglob("*") if p.is_file()}
+    assert files == set(rows.output.dropna())
+    for name in files:
+        assert np.asarray(Image.open(out / name)).shape == (128, 128, 3)
+    assert not list(out.rglob("*.draft"))
+    return rows
+
+
+def write_graph(path, text):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 13]> {text}'), path)
+    return path
+
+
+def write_card(
+    folder,
+    role,
+    size=None,
+    points=None,
+):
+    place = {"size": size, "points": points}
+    given = {"channels": "rgb", "mean": [0] * 3, "std": [1] * 3} | place
+    card = {"format": 1, "role": role, "input": given, "output": place}
+    folder.mkdir(exist_ok=True)
+    (folder / "card.json").write_text(json.dumps(card))
+    return folder

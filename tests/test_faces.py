@@ -1,0 +1,155 @@
+"""The built-in models, through the API."""
+
+import itertools
+
+import numpy as np
+import pytest
+from conftest import EXAMPLES
+from PIL import Image, ImageOps
+
+from ccfftool import Frontalizer, PhotoError, Settings
+
+SAME = 0.7  # a cosine that only the same face reaches
+
+
+def scaled(image, factor):
+    return image.resize((round(image.width * factor), round(image.height * factor)))
+
+
+def height_of(face):
+    return face.box[3] - face.box[1]
+
+
+def test_a_face_is_described_in_full(clean):
+    assert clean.view.shape == (128, 128, 3) and clean.view.dtype == np.uint8
+    assert clean.embedding.dtype == np.float32
+    assert np.linalg.norm(clean.embedding) == pytest.approx(1, abs=1e-5)
+    assert abs(clean.landmarks[:2] - [[124, 101], [167, 104]]).max() < 5
+    assert (clean.box[:2] < clean.landmarks).all() and (clean.landmarks < clean.box[2:]).all()
+    assert abs(clean.yaw) < 12 and clean.identity > 0.8
+
+
+def test_a_turned_face_comes_out_frontal_either_way(frontalizer, clean):
+    image = Image.open(EXAMPLES / "astronaut_turned.jpg")
+    right, left = frontalizer.faces([np.asarray(image), np.asarray(ImageOps.mirror(image))])
+    assert right.yaw > 25 and left.yaw < -25
+    assert abs(right.view.astype(int) - left.view[:, ::-1]).mean() < 8
+    (again,) = frontalizer.faces(right.view)
+    assert abs(again.yaw) < 10
+    assert again.embedding @ clean.embedding > 0.6
+
+
+@pytest.mark.parametrize("angle", [-90, -45, -20, 30, 60])
+def test_a_tilted_head(angle, frontalizer, astronaut, clean):
+    (face,) = frontalizer.faces(np.asarray(astronaut.rotate(-angle, Image.BICUBIC, expand=True)))
+    assert face.roll - clean.roll == pytest.approx(angle, abs=5)
+    assert face.embedding @ clean.embedding > SAME
+
+
+def test_a_thumbnail(frontalizer, clean):
+    (face,) = frontalizer.faces(
+        np.asarray(Image.open(EXAMPLES / "astronaut.jpg").resize((200, 200)))
+    )
+    assert face.embedding @ clean.embedding > SAME
+
+
+@pytest.mark.parametrize("factor", [0.5, 1, 1.7, 3, 5, 9, 20])
+def test_a_face_that_fills_the_frame(factor, frontalizer, astronaut, clean):
+    (face,) = frontalizer.faces(np.asarray(scaled(astronaut.crop(clean.box.tolist()), factor)))
+    assert face.embedding @ clean.embedding > SAME
+
+
+@pytest.mark.parametrize("height", [160, 2000])
+def test_a_48_megapixel_photo(height, tmp_path, frontalizer, astronaut, clean):
+    factor, photo, exif = (
+        height / height_of(clean),
+        Image.new("RGB", (8000, 6000), "tan"),
+        Image.Exif(),
+    )
+    photo.paste(scaled(astronaut, factor), (3000, 1000))
+    exif[274] = 6
+    photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.jpg", quality=92, exif=exif)
+    (face,) = frontalizer.faces(tmp_path)
+    assert abs((face.landmarks - (3000, 1000)) / factor - clean.landmarks).max() < 3
+    assert face.embedding @ clean.embedding > 0.9
+
+
+@pytest.fixture(scope="module")
+def group(astronaut, clean):
+    """Twelve faces of 32 px, around a central one of 50 px, and one of 90 px in a corner."""
+    photo = Image.new("RGB", (1200, 700), "slategray")
+    places = [(32, (40 + 97 * n, 30 + 3 * n)) for n in range(12)] + [
+        (50, (540, 290)),
+        (90, (20, 440)),
+    ]
+    for height, corner in places:
+        photo.paste(scaled(astronaut, height / height_of(clean)), corner)
+    return np.asarray(photo)
+
+
+def test_a_group_is_numbered_from_the_left(frontalizer, group):
+    faces = list(frontalizer.faces(group))
+    assert [face.face for face in faces] == list(range(14))
+    centres = [face.box[0] + face.box[2] for face in faces]
+    assert centres == sorted(centres)
+
+
+@pytest.mark.parametrize(
+    ("settings", "heights"),
+    [(Settings("largest"), [90]), (Settings("central"), [50]), (Settings(min_face=85), [90])],
+)
+def test_choosing_faces(settings, heights, group):
+    assert [height_of(f) for f in Frontalizer(settings).faces(group)] == pytest.approx(
+        heights, rel=0.15
+    )
+
+
+def test_min_face_reaches_smaller_faces(frontalizer, astronaut, clean):
+    photo = Image.new("RGB", (4000, 300), "slategray")
+    photo.paste(scaled(astronaut, 36 / height_of(clean)), (900, 100))
+    assert not list(frontalizer.faces(np.asarray(photo)))
+    assert len(list(Frontalizer(Settings(min_face=32)).faces(np.asarray(photo)))) == 1
+
+
+def test_people_differ(frontalizer, hopper, clean):
+    (other,) = frontalizer.faces(np.asarray(hopper))
+    assert other.embedding @ clean.embedding < 0.35
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3000), (3000, 2), (300, 300)])
+def test_no_face(shape, frontalizer):
+    noise = np.random.default_rng(0).integers(0, 256, (*shape, 3), "B")
+    assert [r.status for r in frontalizer.results([noise, noise * 0])] == ["no_face"] * 2
+
+
+def test_results_are_lazy_and_ordered_and_survive_a_reused_buffer(frontalizer, astronaut):
+    buffer = np.array(astronaut)
+
+    def endless():
+        for number in itertools.count():
+            buffer[:] = 0 if number % 3 else astronaut
+            yield buffer
+
+    results = itertools.islice(frontalizer.results(endless()), 40)
+    assert [(r.source, len(r.faces)) for r in results] == [(str(n), n % 3 == 0) for n in range(40)]
+
+
+def test_bad_inputs_are_reported_or_raised(tmp_path, frontalizer):
+    bad = [tmp_path / "missing.jpg", np.zeros((9, 9, 3))]
+    missing, floats = frontalizer.results(bad)
+    assert "No such file" in missing.error and "uint8" in floats.error
+    with pytest.raises(PhotoError, match=r"missing\.jpg"):
+        list(frontalizer.faces(bad))
+
+
+def test_london_comes_out_frontal_and_recognisable(shared, frontalizer):
+    from benchmarks.judges import Judges
+
+    judge, results = Judges(shared / "models"), list(frontalizer.results(shared / "data/london"))
+    assert np.mean([len(result.faces) == 1 for result in results]) >= 0.98
+    fronts = sorted((shared / "data/london").glob("*/neutral_front.jpg"))
+    gallery = np.array([judge(np.asarray(Image.open(path)))[1] for path in fronts])
+    turned = [result for result in results if "3quarter" in result.source]
+    poses, vectors = map(np.array, zip(*(judge(r.faces[0].view) for r in turned), strict=True))
+    assert (abs(poses) <= 10).all(1).mean() >= 0.85
+    assert ((vectors @ gallery.T).argmax(1) == np.arange(60) // 4).mean() >= 0.95

@@ -1,0 +1,155 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import write_graph
+
+torch = pytest.importorskip("torch", reason="needs the train extra")
+
+from safetensors.torch import load_file
+
+from ccfftool import CcffError, Frontalizer, Settings, detection, geometry, kernels
+from ccfftool.backends.cpu import CpuBackend
+from ccfftool.models import BUILTIN
+from ccfftool.training import augment, networks, profiler, trainer
+from ccfftool.training.dataset import TrainingSet
+from ccfftool.training.export import load_weights
+from ccfftool.training.head import pose_of, rotation
+from ccfftool.training.recipes import RECIPES
+from ccfftool.training.recipes.detector import encode
+
+SET = Path(__file__).parent / "data/set-format-1"
+TEACHER = """t (float[n, 3, 128, 128] x) => (float[n, 256] y) {
+    grey = ReduceMean<axes=[1]>(x)
+    cells = AveragePool<kernel_shape=[8, 8], strides=[8, 8]>(grey)
+    y = Flatten(cells)
+}"""
+
+
+@pytest.fixture(scope="module")
+def subject():
+    data = TrainingSet.load(SET)
+    return profiler.Subject.of(data.head, data.photos[0].pixels, data.photos[0].mesh, False)
+
+
+def settings_for(method, folder):
+    extra = {
+        "embedder": {"teacher": write_graph(folder / "teacher.onnx", TEACHER)},
+        "generator": {"teacher": BUILTIN / "embedder", "init": BUILTIN / "generator"},
+    }
+    return trainer.Settings(method, SET, steps=4, batch=4, save_every=2, **extra.get(method, {}))
+
+
+def failing_at(bad_step, kind):
+    class Failing(kind):
+        def updates(self, rng, step):
+            for name, losses in super().updates(rng, step):
+                yield name, losses | ({"bad": torch.tensor(np.nan)} if step == bad_step else {})
+
+    return Failing
+
+
+@pytest.mark.parametrize("method", RECIPES)
+def test_a_nan_stops_training_and_resuming_is_exact(method, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "export", lambda *_: None)
+    kind, settings = RECIPES[method], settings_for(method, tmp_path)
+    trainer.train(kind, settings, tmp_path / "whole")
+    with pytest.raises(CcffError, match="not finite at step 3"):
+        trainer.train(failing_at(3, kind), settings, tmp_path / "parts")
+    halfway = {k: v.clone() for k, v in load_file(tmp_path / "parts" / trainer.CHECKPOINT).items()}
+    with pytest.raises(CcffError, match="begun with seed 0"):
+        trainer.train(kind, replace(settings, seed=1), tmp_path / "parts")
+    trainer.train(kind, settings, tmp_path / "parts")
+    whole, parts = (load_file(tmp_path / run / trainer.CHECKPOINT) for run in ("whole", "parts"))
+    assert [key for key in whole if not torch.equal(whole[key], parts[key])] == []
+    assert any(
+        not torch.equal(whole[k], halfway[k]) for k in whole if k.startswith("state/network")
+    )
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_finished_run_is_a_model_folder(tmp_path, astronaut, clean):
+    trainer.train(RECIPES["generator"], settings_for("generator", tmp_path), tmp_path / "run")
+    assert json.loads((tmp_path / "run/log.jsonl").read_text().splitlines()[-1])["step"] == 4
+    (face,) = Frontalizer(Settings(generator=tmp_path / "run")).faces(np.asarray(astronaut))
+    assert abs(face.view.astype(int) - clean.view).mean() < 3
+
+
+def test_training_refuses_a_folder_of_other_files(tmp_path):
+    shutil.copytree(BUILTIN / "detector", tmp_path / "model")
+    with pytest.raises(CcffError, match="holds other files"):
+        trainer.train(RECIPES["detector"], settings_for("detector", tmp_path), tmp_path / "model")
+
+
+@pytest.mark.parametrize("role", ["detector", "embedder", "generator"])
+def test_a_shipped_graph_is_its_torch_network(role, subject):
+    network = getattr(networks, role.title())().eval()
+    load_weights(network, BUILTIN / role)
+    template = networks.EMBEDDER_CROP if role == "embedder" else networks.GENERATOR_CROP
+    vertices = subject.turned(np.array([40, 0, 0]))
+    vertices = profiler.into_crop(vertices, template.maps(profiler.landmarks(vertices)))
+    batch = augment.to_batch([subject.render(vertices, template.size)[0]] * 3).contiguous()
+    with torch.no_grad():
+        expected = network(batch)[0].numpy().reshape(-1, *network(batch)[0].shape[-1:])
+    for exact, tolerance in ((True, 1e-3), (False, 3e-2)):
+        outputs = CpuBackend(1, exact).load(BUILTIN / role / "model.onnx")(batch.numpy())
+        got = next(iter(outputs.values())).reshape(-1, expected.shape[-1])[: len(expected)]
+        assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_a_training_set_saves_as_it_loads(tmp_path):
+    TrainingSet.load(SET).save(tmp_path)
+    for a, b in zip(TrainingSet.load(SET).photos, TrainingSet.load(tmp_path).photos, strict=True):
+        assert (a.collection, a.person, a.sitting, a.jpeg) == (
+            b.collection,
+            b.person,
+            b.sitting,
+            b.jpeg,
+        )
+        np.testing.assert_equal([a.faces, a.mesh], [b.faces, b.mesh])
+
+
+def test_detector_targets_decode_to_their_face():
+    face = np.array([[20, 30, 50, 70, 1, 28, 44, 42, 45, 35, 52, 30, 60, 40, 61]], float)
+    target = encode(face, 96)
+    rows, columns = np.nonzero(target[..., 0] == 1)
+    decoded = detection.decode_dense(target[rows, columns, :15], columns, rows)
+    assert len(decoded) and target[..., 15].sum() == pytest.approx(1)
+    assert abs(np.delete(decoded - face, 4, 1)).max() < 1e-4
+
+
+def test_positive_angles_are_right_up_and_clockwise():
+    nose, crown = np.array([0, 0, 1]), np.array([0, -1, 0])
+    assert (rotation([30, 0, 0]) @ nose)[0] == pytest.approx(0.5)
+    assert (rotation([0, 30, 0]) @ nose)[1] == pytest.approx(-0.5)
+    assert (rotation([0, 0, 30]) @ crown)[0] == pytest.approx(0.5)
+    np.testing.assert_allclose(pose_of(rotation([85, -20, 10])), [85, -20, 10])
+
+
+@pytest.mark.parametrize("yaw", [0, 30, 60])
+def test_the_true_flow_undoes_profiling(yaw, subject):
+    vertices = subject.turned(np.array([yaw, 5, 0]))
+    vertices = profiler.into_crop(
+        vertices, networks.GENERATOR_CROP.maps(profiler.landmarks(vertices))
+    )
+    crop = augment.to_batch([subject.render(vertices, networks.GENERATOR_CROP.size)[0]])
+    truth = torch.from_numpy(profiler.true_flow(subject, vertices))[None]
+    error = (
+        networks.Warp(128)(crop, truth[:, :2]) - augment.to_batch([subject.frontal()[0]])
+    ).abs()
+    assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
+    near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 21:24].mean()
+    assert near > 0.95 and (far > 0.9 if yaw == 0 else far < (0.8 if yaw == 30 else 0.1))
+
+
+def test_no_flow_is_a_view_of_the_crop(astronaut, clean):
+    image, crop = np.asarray(astronaut), networks.GENERATOR_CROP
+    batch = kernels.align([image], crop.maps(clean.landmarks)[None], crop.size, kernels.RAW)
+    view = kernels.align(
+        [image], geometry.VIEW.maps(clean.landmarks)[None], (128, 128), kernels.RAW
+    )
+    warped = networks.Warp(128)(torch.from_numpy(batch), torch.zeros(1, 2, 32, 32))
+    np.testing.assert_allclose(warped, view, atol=0.02)
