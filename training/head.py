@@ -59,7 +59,13 @@ class Head:
 
     @cached_property
     def triangles(self) -> np.ndarray:
-        return Delaunay(self.posed(self.mean, np.zeros(3))[:, :2]).simplices.astype(np.int32)
+        # The outline and each ring are spread apart, so that no triangle jumps over one.
+        edge = self.mean[self.outline, :2]
+        centre, points = edge.mean(0), self.mean[:, :2].copy()
+        spokes = edge - centre
+        points[self.outline] = centre + spokes * 1.15
+        rings = [centre + spokes * 1.5 * 1.3**n for n in range(len(_RINGS) + len(_BACKDROP))]
+        return Delaunay(np.concatenate([points, *rings])).simplices.astype(np.int32)
 
     def mirrored(self, shape: np.ndarray) -> np.ndarray:
         return shape[self.twin] * [-1, 1, 1] + [2 * PIVOT[0], 0, 0]

@@ -184,58 +184,91 @@ class FlowNet(nn.Module):
         return rough + change[:, :2] * 2, guess[:, 2:] + change[:, 2:], pose, rough
 
 
+def face_oval(side: int) -> Tensor:
+    """(1, 1, side, side) over a view: 1 on a typical face, fading to 0 just outside it."""
+    axis = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+    radius = torch.hypot((axis - 64) / 38, (axis[:, None] - 69) / 50)
+    return ((1.1 - radius) / 0.3).clamp(0, 1)[None, None]
+
+
+def far_side(pose: Tensor, side: int) -> Tensor:
+    """(N, 1, 1, side): how far each column of a view must come from the mirror image.
+
+    Past 20 degrees or so the flow folds over beside the far cheek, and shows a second face there.
+    """
+    columns = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+    return ((pose[:, :1, None, None] - 15) / 11).clamp(0, 1) * ((columns - 78) / 16).clamp(0, 1)
+
+
 class Refiner(nn.Module):
-    """Blends a warped face with its mirror image, and paints what neither shows."""
+    """Looks at a half-size warp, and says how to finish the view.
+
+    It nudges the flow, weighs the warp against its mirror image, and paints what neither shows.
+    """
 
     mirror: Tensor
+    reach: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.look, self.hint = conv(6, 32, 2, 4), nn.Conv2d(5, 48, 1)
+        self.look, self.hint = conv(6, 32), nn.Conv2d(5, 48, 1)
         self.down = nn.ModuleList([stage(32, 48, 0), stage(48, 96, 0), stage(96, 128, 2)])
         self.up = nn.ModuleList([Merge(128, 96), Merge(96, 48), Merge(48, 32)])
-        self.blend, self.paint = head(48, 2), head(32, 12)
-        self.enlarge = enlarger(FLOW_SIDE, VIEW.size[0])
-        self.register_buffer("mirror", torch.eye(VIEW.size[0]).flip(0), persistent=False)
+        self.blend, self.paint, self.nudge = head(48, 2), head(32, 3), head(96, 2)
+        self.enlarge = enlarger(FLOW_SIDE // 2, FLOW_SIDE)
+        self.register_buffer("mirror", torch.eye(2 * FLOW_SIDE).flip(0), persistent=False)
+        # Enough to trim hair and neck, but too little on the face to turn it back.
+        self.register_buffer("reach", 16 - 13 * face_oval(FLOW_SIDE // 2), persistent=False)
 
-    def forward(self, warped: Tensor, flow: Tensor, visible: Tensor, turn: Tensor) -> Tensor:
-        mirrored, seen = warped @ self.mirror, visible.sigmoid()
+    def forward(
+        self, warped: Tensor, flow: Tensor, visible: Tensor, pose: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The nudge, the weights of the warp and of its mirror image, and the paint."""
+        seen, turn = visible.sigmoid(), pose[:, :1, None, None] / 45
         hints = torch.cat([flow / 16, seen, seen.flip(3), turn.expand_as(seen)], 1)
-        full = self.look(
-            torch.cat([warped, mirrored], 1).contiguous(memory_format=torch.channels_last)
-        )
+        both = torch.cat([warped, warped @ self.mirror], 1)
+        full = self.look(both.contiguous(memory_format=torch.channels_last))
         half = self.down[0](full) + self.hint(hints)
         quarter = self.down[1](half)
-        half = self.up[1](self.up[0](self.down[2](quarter), quarter), half)
+        quarter = self.up[0](self.down[2](quarter), quarter)
+        half = self.up[1](quarter, half)
+
         side, keep = self.blend(half).float().chunk(2, 1)
-        own = (side + 6 * (seen - seen.flip(3)) + 2).sigmoid()
-        keep = (keep + 3).sigmoid()
-        paint = F.pixel_shuffle(self.paint(self.up[2](half, full)), 2).float()
-        return (
-            self.enlarge(keep * own) * warped
-            + self.enlarge(keep - keep * own) * mirrored
-            + paint * 0.25
-        )
+        far = far_side(pose, FLOW_SIDE)
+        own = (side + 6 * (seen - seen.flip(3)) + 2).sigmoid() * (1 - far)
+        own = own + (1 - own) * far.flip(3)
+        keep = (keep + 4).sigmoid()
+        nudge = self.enlarge((self.nudge(quarter).float() * 0.25).tanh() * self.reach)
+        paint = self.paint(self.up[2](half, full)).float() * 0.15
+        return nudge, keep * own, keep - keep * own, paint
 
 
 class Generator(nn.Module):
     """Warp, mirror, refine: a crop that looks right, to its frontal view and its pose."""
 
+    mirror: Tensor
+
     def __init__(self) -> None:
         super().__init__()
-        self.flow, self.warp, self.refiner = FlowNet(), Warp(VIEW.size[0]), Refiner()
+        side = VIEW.size[0]
+        self.flow, self.refiner, self.warp = FlowNet(), Refiner(), Warp(side)
+        self.enlarge, self.twice = enlarger(FLOW_SIDE, side), enlarger(2 * FLOW_SIDE, side)
+        self.register_buffer("mirror", torch.eye(side).flip(0), persistent=False)
 
     def render(
-        self, crop: Tensor, flow: Tensor, visible: Tensor, pose: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The view, and the plain warp that it was made from."""
-        warped = self.warp(crop, flow)
-        return self.refiner(warped, flow, visible, pose[:, :1, None, None] / 45), warped
+        self, crop: Tensor, flow: Tensor, visible: Tensor, pose: Tensor, need: Tensor | float = 1
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The view, the plain warp that it was made from, and the nudge. `need` scales it all."""
+        small = self.flow.warp(self.flow.halve(crop), flow)
+        nudge, own, other, paint = self.refiner(small, flow, visible, pose)
+        warped = self.warp(crop, (flow + nudge) * need)
+        view = self.enlarge(1 + (own - 1) * need) * warped
+        view = view + self.enlarge(other * need) * (warped @ self.mirror)
+        return view + self.twice(paint * need), warped, nudge
 
     def forward(self, crop: Tensor) -> tuple[Tensor, Tensor]:
         flow, visible, pose, _ = self.flow(crop)
         # A face that is already frontal is passed through: any warp would only soften it.
         angle = torch.maximum(pose[:, :1].abs(), pose[:, 1:2].abs() * 0.6)
         need = ((angle - 3) / 3).clamp(0, 1)[..., None, None]
-        view, warped = self.render(crop, flow * need, visible, pose)
-        return warped + need * (view - warped), pose
+        return self.render(crop, flow, visible, pose, need)[0], pose

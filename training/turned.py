@@ -85,7 +85,7 @@ def jittered(rng: Rng, crop_map: np.ndarray, extra: float = 0) -> np.ndarray:
     """The map as a detector's landmarks would give it."""
     points = np.array(GENERATOR_CROP.points)
     noise = (rng.normal(0, 0.8, (2, 2)) + rng.normal(0, 0.9, 2)) * [1.2 + extra / 2, 1]
-    return geometry.similarity(points, geometry.apply(crop_map, points + noise))
+    return crop_map @ np.vstack([geometry.similarity(points, points + noise), [0, 0, 1]])
 
 
 def tight(rng: Rng, crop: np.ndarray) -> np.ndarray:

@@ -21,14 +21,18 @@ from ..trainer import Losses, Recipe, Settings
 SMALLEST, LARGEST = 12, 84
 PRIOR = -4.0  # the untrained logit: most cells hold no face
 HARD_POOL = 4096
+# Each patch size has its own batch statistics, and inference has only their mean. From this step
+# on the network trains with that mean too.
+FIXED_NORMS_FROM = 5500
+Spot = tuple[int, np.ndarray]  # a photo's number, and the map of a patch from it
 
 
 class DetectorRecipe(Recipe):
-    steps, batch = 14_000, 48  # the batch counts patches of 96 px
+    steps, batch = 20_000, 48  # the batch counts patches of 96 px
     rates: ClassVar = {"network": 4e-3}
     outputs: ClassVar = ["grid"]
     card: ClassVar[dict[str, Any]] = {"role": "detector", "output": {"layout": "dense"}}
-    hard: Tensor  # scene spots that fooled the network: scene, x, y, scale, angle
+    hard: Tensor  # spots that fooled the network: photo, x, y, scale, angle
     mined: Tensor
 
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
@@ -42,8 +46,10 @@ class DetectorRecipe(Recipe):
         turned = [p for p in faces if p.collection.endswith(("profile", "aflw"))]
         # Turned faces are rare in the photos, and they are the ones that matter most here.
         self.portraits = faces + turned * 2
+        self.photos = self.scenes + self.portraits
 
     def updates(self, rng: Rng, step: int) -> Iterator[tuple[str, Losses]]:
+        self.network.train(step < FIXED_NORMS_FROM)
         side = pick(rng, (32, 64, 96, 96, 96, 128, 128, 160))
         count = max(2, self.batch * 96**2 // max(side, 56) ** 2)
         patches, faces, spots = zip(*(self._patch(rng, side) for _ in range(count)), strict=True)
@@ -60,65 +66,69 @@ class DetectorRecipe(Recipe):
         yield "network", {
             "score": (focal * (label >= 0) * (1 - positive + 4 * weight)).sum() / count,
             "box": error[..., :4].sum() / count,
-            "landmarks": error[..., 4:].sum() / count,
+            "landmarks": error[..., 4:].sum() * 2 / count,
         }  # fmt: skip
 
     def sheet(self) -> np.ndarray:
         return augment.to_sheet(self._patches[:96], across=8)
 
-    def _mine(self, alarms: Tensor, spots: tuple[tuple[int, np.ndarray] | None, ...]) -> None:
+    def _mine(self, alarms: Tensor, spots: tuple[Spot | None, ...]) -> None:
         for alarm, spot in zip(alarms, spots, strict=True):
             if spot and alarm.max() > 0.3:
-                scene, crop_map = spot
+                number, crop_map = spot
                 row, column = divmod(int(alarm.argmax()), len(alarm))
                 x, y = crop_map @ [(column + 0.5) * STRIDE, (row + 0.5) * STRIDE, 1]
                 scale, angle = (
                     geometry.scale_of(crop_map),
                     np.arctan2(-crop_map[0, 1], crop_map[1, 1]),
                 )
-                self.hard[self.mined % HARD_POOL] = torch.tensor([scene, x, y, scale, angle])
+                self.hard[self.mined % HARD_POOL] = torch.tensor([number, x, y, scale, angle])
                 self.mined += 1
 
-    def _patch(
-        self, rng: Rng, side: int
-    ) -> tuple[np.ndarray, np.ndarray, tuple[int, np.ndarray] | None]:
-        """A picture, its faces, and for a bare scene its number and map."""
+    def _patch(self, rng: Rng, side: int) -> tuple[np.ndarray, np.ndarray, Spot | None]:
+        """A picture, its faces, and where it came from if it is worth mining."""
         kind, spot = rng.random(), None
-        if kind < 0.33:
+        if portrait := kind < (0.45 if side == DenseDetector.close_up else 0.22):
             patch, faces = self._portrait(rng, side)
+        elif kind < 0.62:
+            patch, faces = _view(*self._resolve(self._scene_spot(rng, side)), side)
+            for _ in range(max(1, side**2 // 2500)):
+                faces = self._paste(rng, patch, faces)
         else:
-            scene, crop_map = self._scene_spot(rng, side, hard=kind > 0.8)
-            patch, faces = _view(self.scenes[scene], crop_map, side)
-            if kind < 0.68:
-                for _ in range(max(1, side**2 // 2500)):
-                    faces = self._paste(rng, patch, faces)
-            else:
-                spot = scene, crop_map
+            spots = [self._scene_spot, self._near_spot] + [self._hard_spot] * 2 * bool(self.mined)
+            spot = pick(rng, spots)(rng, side)
+            patch, faces = _view(*self._resolve(spot), side)
         if rng.random() < 0.35:
-            patch = augment.degrade(rng, patch, 2.6 if kind < 0.33 or spot else 1.3)
+            patch = augment.degrade(rng, patch, 2.6 if portrait or spot else 1.3)
         return augment.recolour(patch, augment.colours(rng, 1.4)), faces, spot
 
-    def _scene_spot(self, rng: Rng, side: int, hard: bool) -> tuple[int, np.ndarray]:
-        if hard and self.mined:
-            scene, *point, scale, angle = self.hard[
-                int(rng.integers(min(int(self.mined), HARD_POOL)))
-            ].tolist()
-            scale *= log_uniform(rng, 0.5, 1.3)
-        else:
-            scene = rng.integers(len(self.scenes))
-            point = list(rng.uniform(0.1, 0.9, 2) * self.scenes[scene].pixels.shape[1::-1])
-            scale, angle = log_uniform(rng, 0.4, 3.7), _angle(rng)
-        at = rng.uniform(0.3, 0.7, 2) * side
-        return int(scene), augment.placed(np.array(point), at, scale, angle, rng.random() < 0.5)
+    def _resolve(self, spot: Spot) -> tuple[Photo, np.ndarray]:
+        return self.photos[spot[0]], spot[1]
+
+    def _scene_spot(self, rng: Rng, side: int) -> Spot:
+        number = int(rng.integers(len(self.scenes)))
+        point = rng.uniform(0.1, 0.9, 2) * self.scenes[number].pixels.shape[1::-1]
+        return _spot(rng, side, number, point, log_uniform(rng, 0.4, 3.7), _angle(rng))
+
+    def _near_spot(self, rng: Rng, side: int) -> Spot:
+        """So near to a head that only parts show. An ear is easily taken for a profile."""
+        number = int(rng.integers(len(self.scenes), len(self.photos)))
+        face = self.photos[number].faces[0]
+        size = sizes_of(face).max()
+        point = (face[:2] + face[2:4]) / 2 + rng.uniform((-0.7, -0.5), (0.7, 0.9)) * size
+        return _spot(rng, side, number, point, size / log_uniform(rng, 70, 320), _angle(rng))
+
+    def _hard_spot(self, rng: Rng, side: int) -> Spot:
+        row = int(rng.integers(min(int(self.mined), HARD_POOL)))
+        number, x, y, scale, angle = self.hard[row].tolist()
+        scale *= log_uniform(rng, 0.5, 1.3)
+        return _spot(rng, side, int(number), np.array([x, y]), scale, angle)
 
     def _portrait(self, rng: Rng, side: int) -> tuple[np.ndarray, np.ndarray]:
         photo = pick(rng, self.portraits)
-        if side == DenseDetector.close_up and rng.random() < 0.8:  # as the close look sees it
+        if side == DenseDetector.close_up and rng.random() < 0.9:  # as the close look sees it
             height, at = side / 2 * np.exp(rng.normal(0, 0.12)), rng.normal(side / 2, 4, 2)
-            angle = rng.normal(0, 0.15)
-        elif rng.random() < 0.2:  # so near that only parts show, and those are not faces
-            height, angle = log_uniform(rng, 130, 320), _angle(rng)
-            at = side / 2 + rng.normal(0, 0.35 * height, 2)
+            angle = rng.normal(0, 0.17)
         else:
             height, angle = log_uniform(rng, SMALLEST, min(LARGEST, 1.1 * side)), _angle(rng)
             at = rng.uniform(0.2, 0.8, 2) * side
@@ -153,6 +163,11 @@ class DetectorRecipe(Recipe):
 
 def _angle(rng: Rng) -> float:
     return rng.uniform(-1.75, 1.75) if rng.random() < 0.15 else rng.normal(0, 0.2)
+
+
+def _spot(rng: Rng, side: int, number: int, point: np.ndarray, scale: float, angle: float) -> Spot:
+    at = rng.uniform(0.3, 0.7, 2) * side
+    return number, augment.placed(point, at, scale, angle, rng.random() < 0.5)
 
 
 def _face_map(rng: Rng, photo: Photo, at: np.ndarray, height: float, angle: float) -> np.ndarray:

@@ -21,7 +21,7 @@ from ..trainer import Losses, Recipe, Settings
 
 
 class FlowRecipe(Recipe):
-    steps, batch = 8_000, 48
+    steps, batch = 4_800, 48
     rates: ClassVar = {"network.flow": 3e-3}
     outputs: ClassVar = ["view", "pose"]
     card: ClassVar[dict[str, Any]] = {
@@ -59,7 +59,7 @@ class FlowRecipe(Recipe):
 
     def sheet(self) -> np.ndarray:
         crop, flow, wanted, visible = self._last
-        seen = self.network.refiner.enlarge(visible.sigmoid()).expand(-1, 3, -1, -1) * 2 - 1
+        seen = self.network.enlarge(visible.sigmoid()).expand(-1, 3, -1, -1) * 2 - 1
         warp = self.network.warp
         return augment.to_sheet(crop, warp(crop, wanted), warp(crop, flow), seen)
 

@@ -40,7 +40,7 @@ class GeneratorRecipe(Recipe):
     outputs, card = FlowRecipe.outputs, FlowRecipe.card
     network: networks.Generator
     face_grid: Tensor
-    focus: Tensor
+    oval: Tensor
 
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         super().__init__(data, settings)
@@ -68,42 +68,54 @@ class GeneratorRecipe(Recipe):
             EMBEDDER_CROP.maps(VIEW_LANDMARKS), np.stack(np.meshgrid(axis, axis), -1)
         )
         self.register_buffer("face_grid", torch.tensor(spots / 64 - 1).float()[None], False)
-        y, x = np.mgrid[:128, :128]
-        oval = np.clip((1.15 - np.hypot((x - 63.5) / 38, (y - 69) / 50)) / 0.25, 0, 1)
-        self.register_buffer("focus", torch.tensor(0.35 + oval).float()[None, None], False)
+        self.register_buffer("oval", networks.face_oval(VIEW.size[0]), False)
 
     def updates(self, rng: Rng, step: int) -> Iterator[tuple[str, Losses]]:
         n, m = self.batch * 2 // 5, self.batch * 13 // 20
         exact, studio, paired, wild = np.s_[:n], np.s_[n:m], np.s_[:m], np.s_[m:]
         makers = [self._profiled] * n + [self._studio] * (m - n) + [self._wild] * (self.batch - m)
-        crops, targets, knowns, flows = zip(
-            *(_varied(rng, make(rng)) for make in makers), strict=True
-        )
+        samples = [_varied(rng, make(rng)) for make in makers]
+        crops, targets, knowns, flows = zip(*samples, strict=True)
         crop, target = augment.to_batch(crops), augment.to_batch(targets)
         known = torch.from_numpy(np.stack(knowns))[:, None].float()
         with torch.no_grad():
             flow, visible, pose, _ = self.network.flow(crop)
             # Half of the flow's error is taken out, or the exact loss would reward blur.
             flow[exact] = (flow[exact] + torch.from_numpy(np.stack(flows[exact]))) / 2
+            far = networks.far_side(pose, VIEW.size[0])
+
+            def mirrored(picture: Tensor) -> Tensor:
+                return picture.lerp(picture.flip(3), far)
+
+            # What must be mirrored is mirrored in the target too, or the loss would blur it.
+            target[paired], known = mirrored(target)[paired], mirrored(known)
             wanted = self._features(target)
-        view, warped = self.network.render(crop, flow, visible, pose)
+            shown = mirrored(self.network.enlarge(visible.sigmoid() ** 4).float())
+        view, warped, nudge = self.network.render(crop, flow, visible, pose)
         features = self._features(view)
         self._last = crop, warped, view.detach(), target
 
-        error, weight = view[paired] - target[paired], known[paired] * self.focus
-        shown = self.network.refiner.enlarge(visible[wild].sigmoid() ** 4)
-        scores = self.critic(view, features)
-        yield "network.refiner", {
-            "exact": (error[exact].abs() * weight[exact]).mean() * 6,
-            "studio": (F.avg_pool2d(error[studio] * weight[studio], 4).abs()).mean() * 3,
-            "kept": ((view[wild] - warped[wild]).abs() * shown).mean() * 4,
-            "features": sum(
-                ((a[paired] - b[paired]).abs().float().mean() / b.abs().float().mean())
-                for a, b in zip(features[:3], wanted, strict=False)
-            ) * torch.tensor(0.4),
-            "identity": (1 - F.cosine_similarity(features[-1].float(), wanted[-1].float())).mean(),
-            "real": -torch.stack([s.mean() for s in scores]).mean() * 0.12 * min(1, step / 300),
-        }  # fmt: skip
+        error, painted = (view - target) * known, (view - mirrored(warped.detach())).abs()
+        # Studio pairs differ in hair and posture. The warp answers for their outline; paint,
+        # which would fog it, answers only for the face.
+        outline = F.avg_pool2d(((warped - target) * known)[studio, ..., :64], 8).abs().mean()
+        face = F.avg_pool2d(error[studio] * self.oval, 4).abs().mean()
+        unlike = [
+            (ours[paired] - theirs[paired]).abs().float().mean() / theirs.abs().float().mean()
+            for ours, theirs in zip(features[:3], wanted[:3], strict=True)
+        ]
+        bends = [nudge.diff(dim=axis).square().mean() for axis in (2, 3)]
+        scores = [score.mean() for score in self.critic(view, features)]
+        losses = {
+            "exact": (error[exact].abs() * (0.5 + self.oval)).mean() * 5,
+            "studio": face * 5 + outline * 2 + (painted[studio] * (1 - self.oval)).mean() * 4,
+            "kept": (painted * shown)[wild].mean() * 4,
+            "nudge": torch.stack(bends).sum() * 0.03,
+            "features": torch.stack(unlike).sum() * 0.4,
+            "identity": 1 - F.cosine_similarity(features[-1].float(), wanted[-1].float()).mean(),
+            "real": -torch.stack(scores).mean() * 0.15 * min(1, step / 300),
+        }
+        yield "network.refiner", losses
 
         # The critic's fakes are made from real photos, where nothing else says what a face is.
         fake = self.critic(view[n:].detach(), [f[n:].detach() for f in features[:3]])
