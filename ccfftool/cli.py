@@ -19,6 +19,7 @@ app = typer.Typer(
     help="Turn every face in a batch of photos to the front, with a pose and an embedding.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 

@@ -10,7 +10,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .models import Model
 BOX, SCORE, POINTS = np.s_[..., :4], np.s_[..., 4], np.s_[..., 5:]
 STRIDE = 8  # of the dense layout's grid
 PYRAMID_RATIO = 4
+TILE = 1024  # the largest canvas, which bounds memory when small faces are sought in a big photo
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
 BATCH_PIXELS = 1 << 18  # a batch's activations stay near the processor's cache
 
@@ -88,32 +89,42 @@ class Detector(ABC):
         return [suppress(faces[good & (owners == n)], 0.6, True) for n in range(len(images))]
 
     def _propose(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
-        # Group every image's pyramid levels by canvas size, so that they run as batches.
-        levels = defaultdict(list)
+        # Group every image's tiles by canvas size, so that they run as batches.
+        groups = defaultdict(list)
         for n, (image, height) in enumerate(zip(images, heights, strict=True)):
-            rows, columns = image.shape[:2]
-            step = height / self.smallest
-            while True:
-                levels[_canvas(columns / step), _canvas(rows / step)].append((n, step))
-                # A face that fills the frame is somewhat taller than the frame's short side.
-                if step * self.largest >= 1.4 * min(rows, columns):
-                    break
-                step *= PYRAMID_RATIO
+            for tile, step, corner in self._tiles(image, height):
+                size = _canvas(tile.shape[1] / step), _canvas(len(tile) / step)
+                groups[size].append((tile, n, step, corner))
 
         owners, found = [], []
-        for size, members in levels.items():
+        for size, members in groups.items():
             batch = max(1, BATCH_PIXELS // math.prod(size))
             for start in range(0, len(members), batch):
-                numbers, steps = map(np.array, zip(*members[start : start + batch], strict=True))
-                index, faces = self._scan(
-                    [images[n] for n in numbers], np.column_stack([steps, steps]), size
-                )
-                faces[BOX] *= steps[index, None]
-                faces[POINTS] *= steps[index, None]
+                tiles, *facts = zip(*members[start : start + batch], strict=True)
+                numbers, steps, corners = map(np.array, facts)
+                index, faces = self._scan(tiles, np.column_stack([steps, steps]), size)
+                faces[BOX] = faces[BOX] * steps[index, None] + np.tile(corners[index], 2)
+                faces[POINTS] = faces[POINTS] * steps[index, None] + np.tile(corners[index], 5)
                 owners.append(numbers[index])
                 found.append(faces)
         owner, faces = np.concatenate(owners), np.concatenate(found)
         return [suppress(faces[owner == n], 0.35) for n in range(len(images))]
+
+    def _tiles(
+        self, image: np.ndarray, height: float
+    ) -> Iterator[tuple[np.ndarray, float, tuple[int, int]]]:
+        """The parts of each pyramid level, with the level's step and each part's corner."""
+        rows, columns = image.shape[:2]
+        step = height / self.smallest
+        while True:
+            side, shared = int(TILE * step), int(1.5 * self.largest * step)
+            for y in range(0, max(1, rows - shared), side - shared):
+                for x in range(0, max(1, columns - shared), side - shared):
+                    yield image[y : y + side, x : x + side], step, (x, y)
+            # A face that fills the frame is somewhat taller than the frame's short side.
+            if step * self.largest >= 1.4 * min(rows, columns):
+                return
+            step *= PYRAMID_RATIO
 
     def _look_closely(self, images: Sequence[np.ndarray], faces: np.ndarray) -> np.ndarray:
         side, centres = self.close_up, (faces[:, :2] + faces[:, 2:4]) / 2

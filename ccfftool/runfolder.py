@@ -53,7 +53,11 @@ class RunFolder:
         done, to_do = set(), 0
         for item in items:
             source = item.source
-            if stamps.get(source) == item.stamp and source not in stale and source not in damaged:
+            # An input that is out of reach today keeps what it gave before.
+            unchanged = isinstance(item.content, OSError) or (
+                stamps.get(source) == item.stamp and source not in damaged
+            )
+            if unchanged and source in stamps and source not in stale:
                 done.add(source)
                 continue
             to_do += 1

@@ -32,7 +32,7 @@ def test_a_bad_file_is_named_as_text_and_the_rest_are_done(gallery, tmp_path):
         (["nowhere"], 1, "no such file or folder"),
         (["gallery", "--generator", "nowhere"], 1, "no generator at nowhere"),
         (["gallery", "--faces", "some"], 2, "some"),
-        (["gallery", "--min-face", "0"], 2, "range"),
+        (["gallery", "--min-face", "0"], 2, "12"),
     ],
 )
 def test_errors_are_words(arguments, status, cause, gallery):

@@ -106,9 +106,10 @@ def test_choosing_faces(settings, heights, group):
 
 def test_min_face_reaches_smaller_faces(frontalizer, astronaut, clean):
     photo = Image.new("RGB", (4000, 300), "slategray")
-    photo.paste(scaled(astronaut, 36 / height_of(clean)), (900, 100))
+    for left in range(0, 3900, 105):  # some fall across the seams between tiles
+        photo.paste(scaled(astronaut, 36 / height_of(clean)), (left, 100))
     assert not list(frontalizer.faces(np.asarray(photo)))
-    assert len(list(Frontalizer(Settings(min_face=32)).faces(np.asarray(photo)))) == 1
+    assert len(list(Frontalizer(Settings(min_face=32)).faces(np.asarray(photo)))) == 38
 
 
 def test_people_differ(frontalizer, hopper, clean):

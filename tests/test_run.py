@@ -91,6 +91,14 @@ def test_resuming_takes_new_changed_and_failed_inputs_only(frontalizer, gallery,
     }
 
 
+def test_an_input_out_of_reach_keeps_its_faces(frontalizer, gallery, out):
+    write_run(frontalizer, gallery, out)
+    (gallery / "a.jpg").unlink()
+    (gallery / "a.jpg").symlink_to("unmounted")
+    write_run(frontalizer, gallery, out)
+    assert assert_whole(out).status[0] == "ok"
+
+
 def test_a_lost_view_is_made_again(frontalizer, gallery, out):
     write_run(frontalizer, gallery, out)
     shutil.rmtree(out / "faces/trip")

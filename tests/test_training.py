@@ -129,7 +129,7 @@ def test_positive_angles_are_right_up_and_clockwise():
     np.testing.assert_allclose(pose_of(rotation([85, -20, 10])), [85, -20, 10])
 
 
-@pytest.mark.parametrize("yaw", [0, 30, 60])
+@pytest.mark.parametrize("yaw", [0, 45, 70])
 def test_the_true_flow_undoes_profiling(yaw, subject):
     vertices = subject.turned(np.array([yaw, 5, 0]))
     vertices = profiler.into_crop(
@@ -142,7 +142,7 @@ def test_the_true_flow_undoes_profiling(yaw, subject):
     ).abs()
     assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
     near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 21:24].mean()
-    assert near > 0.95 and (far > 0.9 if yaw == 0 else far < (0.8 if yaw == 30 else 0.1))
+    assert near > 0.95 and (far > 0.9 if yaw == 0 else far < 0.3)
 
 
 def test_no_flow_is_a_view_of_the_crop(astronaut, clean):

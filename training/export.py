@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ def export(network: nn.Module, outputs: list[str], card: dict[str, Any], folder:
     if "size" not in given:
         free |= {2: 16 * torch.export.Dim("rows"), 3: 16 * torch.export.Dim("columns")}
     width, height = given.get("size", (96, 64))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what it has no use for
     program = torch.onnx.export(
         copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
         (torch.zeros(2, 3, height, width),),
