@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 # MobileNet-v1's depthwise blocks as (outputs, stride), after a first layer of stride 1.
+# SFace's activations are PReLU.
 BLOCKS = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5]
 BLOCKS += [(1024, 2), (1024, 1)]
 
@@ -19,19 +20,20 @@ def write(path: Path) -> None:
     def add(operator: str, *shape: int, **attributes: object) -> None:
         inputs = [nodes[-1].output[0] if nodes else "data"]
         if shape:
-            values = rng.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape).astype(np.float32)
+            spread = 0.25 if operator == "PRelu" else (2 / np.prod(shape[1:])) ** 0.5
+            values = rng.normal(0, spread, shape).astype(np.float32)
             weights.append(numpy_helper.from_array(values, f"w{len(nodes)}"))
             inputs.append(weights[-1].name)
         nodes.append(helper.make_node(operator, inputs, [f"x{len(nodes)}"], **attributes))  # type: ignore[arg-type]
 
     add("Conv", 32, 3, 3, 3, pads=[1] * 4)
-    add("Relu")
+    add("PRelu", 32, 1, 1)
     width = 32
     for outputs, stride in BLOCKS:
         add("Conv", width, 1, 3, 3, pads=[1] * 4, strides=[stride] * 2, group=width)
-        add("Relu")
+        add("PRelu", width, 1, 1)
         add("Conv", outputs, width, 1, 1)
-        add("Relu")
+        add("PRelu", outputs, 1, 1)
         width = outputs
     add("Flatten")
     add("Gemm", 128, width * 7 * 7, transB=1)

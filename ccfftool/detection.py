@@ -22,8 +22,13 @@ BOX, SCORE, POINTS = np.s_[..., :4], np.s_[..., 4], np.s_[..., 5:]
 STRIDE = 8  # of the dense layout's grid
 PYRAMID_RATIO = 4
 TILE = 1024  # the largest canvas, which bounds memory when small faces are sought in a big photo
+LOOKS = 3  # the most close looks that a face gets
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
-BATCH_PIXELS = 1 << 18  # a batch's activations stay near the processor's cache
+import os
+
+BATCH_PIXELS = 1 << int(
+    os.environ.get("BP", 18)
+)  # a batch's activations stay near the processor's cache
 
 
 def landmarks_of(faces: np.ndarray) -> np.ndarray:
@@ -63,15 +68,11 @@ class Detector(ABC):
     close_up: int  # the side of the close look's crop, of which the face fills half
     propose_from: float
     accept_from: float
+    _norm: kernels.Normalization | None = None  # how `_scan` takes its batch
 
     @abstractmethod
-    def _scan(
-        self, images: Sequence[np.ndarray], steps: np.ndarray, size: kernels.Size
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Shrink the images by `steps` (N, 2) onto canvases of `size`, and look for faces.
-
-        Returns each candidate's image number (K,) and the candidates (K, 15), in canvas pixels.
-        """
+    def _scan(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's picture in the batch (K,), and the candidates (K, 15)."""
 
     def __call__(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
         """Each image's faces of about `heights` pixels and taller, by falling score."""
@@ -80,10 +81,13 @@ class Detector(ABC):
         proposals = self._propose(images, heights)
         owners = np.repeat(np.arange(len(images)), [len(faces) for faces in proposals])
         faces = np.concatenate(proposals)
-        batch = BATCH_PIXELS // self.close_up**2
-        for start in range(0, len(faces), batch):
-            part = slice(start, start + batch)
-            faces[part] = self._look_closely([images[n] for n in owners[part]], faces[part])
+        batch, pending = BATCH_PIXELS // self.close_up**2, np.arange(len(faces))
+        for _ in range(LOOKS):
+            before = faces[pending]
+            for start in range(0, len(pending), batch):
+                part = pending[start : start + batch]
+                faces[part] = self._look_closely([images[n] for n in owners[part]], faces[part])
+            pending = pending[_unsettled(before, faces[pending])]
         good = faces[SCORE] >= self.accept_from
         good &= sizes_of(faces).max(-1) >= KEEP_FROM * np.asarray(heights)[owners]
         return [suppress(faces[good & (owners == n)], 0.6, True) for n in range(len(images))]
@@ -102,13 +106,15 @@ class Detector(ABC):
             for start in range(0, len(members), batch):
                 tiles, *facts = zip(*members[start : start + batch], strict=True)
                 numbers, steps, corners = map(np.array, facts)
-                index, faces = self._scan(tiles, np.column_stack([steps, steps]), size)
+                canvases = kernels.resize(tiles, np.column_stack([steps, steps]), size, self._norm)
+                index, faces = self._scan(canvases)
                 faces[BOX] = faces[BOX] * steps[index, None] + np.tile(corners[index], 2)
                 faces[POINTS] = faces[POINTS] * steps[index, None] + np.tile(corners[index], 5)
                 owners.append(numbers[index])
                 found.append(faces)
         owner, faces = np.concatenate(owners), np.concatenate(found)
-        return [suppress(faces[owner == n], 0.35) for n in range(len(images))]
+        owner[sizes_of(faces).max(-1) < 0.9 * KEEP_FROM * np.asarray(heights)[owner]] = -1
+        return [suppress(faces[owner == n], 0.6, True) for n in range(len(images))]
 
     def _tiles(
         self, image: np.ndarray, height: float
@@ -130,8 +136,7 @@ class Detector(ABC):
         side, centres = self.close_up, (faces[:, :2] + faces[:, 2:4]) / 2
         turn = sizes_of(faces).max(-1) * 2 / side * np.exp(1j * geometry.tilt(landmarks_of(faces)))
         maps = geometry.from_turn(turn, centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
-        crops = kernels.align(images, maps, (side, side), fill=128)
-        index, seen = self._scan(list(crops), np.ones((len(crops), 2)), (side, side))
+        index, seen = self._scan(kernels.align(images, maps, (side, side), self._norm, fill=128))
 
         # The candidates on the crop's own face vote on its box and landmarks.
         central = overlap(seen, np.array([0.3, 0.25, 0.7, 0.75]) * side) > 0.3
@@ -143,6 +148,12 @@ class Detector(ABC):
         faces[confirmed] = moved(weights @ seen, maps[confirmed])
         faces[SCORE] = scores
         return faces
+
+
+def _unsettled(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Which faces were framed so badly that their close look needs repeating."""
+    turn = np.cos(geometry.tilt(landmarks_of(after)) - geometry.tilt(landmarks_of(before)))
+    return (after[SCORE] > 0) & ((turn < math.cos(0.25)) | (overlap(before, after) < 0.6))
 
 
 def _canvas(pixels: float) -> int:
@@ -170,12 +181,10 @@ class DenseDetector(Detector):
     propose_from, accept_from = 0.25, 0.6
 
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._network, self._norm = backend.load(model.graph), model.convention.norm
+        self._network, self._norm = backend.load(model.graph, model.int8), model.convention.norm
 
-    def _scan(
-        self, images: Sequence[np.ndarray], steps: np.ndarray, size: kernels.Size
-    ) -> tuple[np.ndarray, np.ndarray]:
-        (grid,) = self._network(kernels.resize(images, steps, size, self._norm)).values()
+    def _scan(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (grid,) = self._network(batch).values()
         logit = math.log(self.propose_from / (1 - self.propose_from))
         index, rows, columns = np.nonzero(grid[:, 0] > logit)
         return index, decode_dense(grid[index, :, rows, columns], columns, rows)
@@ -191,11 +200,10 @@ class YuNetDetector(Detector):
         self._graph = np.fromfile(model.graph, np.uint8)
         self._local = threading.local()
 
-    def _scan(
-        self, images: Sequence[np.ndarray], steps: np.ndarray, size: kernels.Size
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _scan(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         import cv2
 
+        size = batch.shape[2], batch.shape[1]
         if not hasattr(self._local, "net"):
             # OpenCV 5 warns of a default of its own each time that it makes this detector.
             cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
@@ -204,7 +212,7 @@ class YuNetDetector(Detector):
             )
         self._local.net.setInputSize(size)
         found = []
-        for canvas in kernels.resize(images, steps, size):
+        for canvas in batch:
             rows = self._local.net.detect(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1]
             found.append(np.empty((0, 15)) if rows is None else rows)
         rows = np.concatenate(found, dtype=np.float64)  # x, y, width, height, landmarks, score

@@ -15,7 +15,7 @@ from .kernels import RAW, Normalization
 
 FORMAT = 1
 BUILTIN = Path(__file__).parent / "builtin"
-GRAPH, CARD = "model.onnx", "card.json"
+GRAPH, INT8_GRAPH, CARD = "model.onnx", "model.int8.onnx", "card.json"
 Role = Literal["detector", "generator", "embedder"]
 
 
@@ -34,12 +34,14 @@ class Convention:
 class Model:
     graph: Path
     convention: Convention
+    int8: Path | None = None  # the same network, quantized
 
     def digest(self) -> str:
         """Changes when the weights or the convention do, but not with the card's prose."""
         c = self.convention
         facts = [sha256(self.graph), c.norm.mean, c.norm.std, c.norm.bgr, c.face_right, c.layout]
         facts += [c.template.size, c.template.points, c.view.size, c.view.points]
+        facts.append(self.int8 and sha256(self.int8))
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
@@ -69,7 +71,8 @@ def _read_folder(role: Role, folder: Path) -> Model:
             raise ValueError(f"its role is {card['role']}")
         if not (folder / GRAPH).is_file():
             raise ValueError(f"it has no {GRAPH}")
-        return Model(folder / GRAPH, _convention(role, card))
+        int8 = folder / INT8_GRAPH
+        return Model(folder / GRAPH, _convention(role, card), int8 if int8.is_file() else None)
     except KeyError as error:
         raise CcffError(f"{folder / CARD} lacks the entry {error}") from error
     except (ValueError, TypeError, OSError) as error:

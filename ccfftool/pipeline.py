@@ -7,6 +7,7 @@ and the caller's writing.
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -25,7 +26,7 @@ Input = PathLike | np.ndarray
 BackendName = Literal["auto", "cpu"]
 T = TypeVar("T")
 
-BATCH_PHOTOS, BATCH_FILE_BYTES, BATCH_PIXEL_BYTES, BATCH_FACES = 16, 1 << 20, 16 << 20, 8
+BATCH_PHOTOS, BATCH_FILE_BYTES, BATCH_PIXEL_BYTES, BATCH_FACES = 32, 1 << 20, 16 << 20, 8
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
 
@@ -61,9 +62,15 @@ class Frontalizer:
         }
         self._backend = CpuBackend(self.workers)
         self.backend = f"cpu (OpenVINO, {self._backend.precision})"
-        self._detect = load_detector(self.models["detector"], self._backend)
-        self._generate = stages.Generator(self.models["generator"], self._backend)
-        self._embed = stages.Embedder(self.models["embedder"], self._backend)
+        with ThreadPoolExecutor(self.workers) as pool:  # compiling is most of the start-up
+            generate = pool.submit(stages.Generator, self.models["generator"], self._backend)
+            detect = pool.submit(load_detector, self.models["detector"], self._backend)
+            embed = pool.submit(stages.Embedder, self.models["embedder"], self._backend)
+        self._detect, self._generate, self._embed = (
+            detect.result(),
+            generate.result(),
+            embed.result(),
+        )
 
     def faces(self, photos: Input | Iterable[Input]) -> Iterator[Face]:
         """Every face, lazily and in order. Raises PhotoError at an input that cannot be read."""

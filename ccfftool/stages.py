@@ -13,7 +13,7 @@ from .models import Model
 
 class Generator:
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._network = model, backend.load(model.graph)
+        self._model, self._network = model, backend.load(model.graph, model.int8)
 
     def __call__(
         self, images: Sequence[np.ndarray], landmarks: np.ndarray
@@ -44,7 +44,7 @@ class Generator:
 
 class Embedder:
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._network = model, backend.load(model.graph)
+        self._model, self._network = model, backend.load(model.graph, model.int8)
 
     def __call__(self, images: Sequence[np.ndarray], landmarks: np.ndarray) -> np.ndarray:
         """Unit vectors (N, D)."""

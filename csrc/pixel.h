@@ -39,10 +39,10 @@ struct Source {
 
   // Makes m take an output pixel's index to its first tap, with pixel centres on whole numbers.
   // A bilinear sample already spans one pixel, so the taps cover only the rest of the footprint.
-  // Up to 1.25x, one tap aliases less than it would cost to take four.
+  // One tap for each 1.3 pixels lets little alias through, at 60% of the cost of one for each.
   void plan_align(const double* map) {
     const double scale = std::fmax(std::hypot(map[0], map[3]), std::hypot(map[1], map[4]));
-    taps = scale <= 1.25 ? 1 : int(std::ceil(std::fmin(scale, 256.) - 1e-3));
+    taps = int(std::ceil(std::fmin(std::fmax(scale, 1.), 256.) / 1.3));
     const double spread = taps == 1 ? 0 : (1 - 1 / scale) / (taps - 1), first = 0.5 - 0.5 * spread * (taps - 1);
     for (int axis = 0; axis < 2; ++axis) {
       const double* row = map + 3 * axis;

@@ -31,7 +31,7 @@ def reference_align(image, matrix, size, fill):
     matrix = np.array(matrix, float)
     scale = np.linalg.norm(matrix[:, :2], axis=0).max()
     reach = (1 - 1 / scale) / 2
-    offsets = [0] if scale <= 1.25 else np.linspace(-reach, reach, int(np.ceil(scale)))
+    offsets = [0] if scale <= 1.3 else np.linspace(-reach, reach, int(np.ceil(scale / 1.3)))
     border = {"mode": "edge"} if fill is None else {"constant_values": fill}
     padded = np.pad(image.astype(float), ((1, 2), (1, 2), (0, 0)), **border)
     y, x = np.mgrid[: size[1], : size[0]] + 0.5

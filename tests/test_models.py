@@ -132,5 +132,5 @@ def test_unusable_models_name_the_cause(tmp_path, astronaut):
 
 def test_the_builtin_models_are_small_and_name_no_local_path():
     files = [path.read_bytes() for path in BUILTIN.glob("*/*")]
-    assert len(files) == 6 and sum(map(len, files)) < 25e6
+    assert len(files) == 9 and sum(map(len, files)) < 25e6
     assert not any(b"site-packages" in content for content in files)

@@ -54,7 +54,8 @@ def failing_at(bad_step, kind):
 
 @pytest.mark.parametrize("method", RECIPES)
 def test_a_nan_stops_training_and_resuming_is_exact(method, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "export", lambda *_: None)
+    for slow in ("export", "quantize"):
+        monkeypatch.setattr(trainer, slow, lambda *_: None)
     kind, settings = RECIPES[method], settings_for(method, tmp_path)
     trainer.train(kind, settings, tmp_path / "whole")
     with pytest.raises(CcffError, match="not finite at step 3"):

@@ -17,7 +17,7 @@ from ccfftool.errors import CcffError
 from ccfftool.files import atomic
 from ccfftool.geometry import Template
 from ccfftool.kernels import Normalization
-from ccfftool.models import CARD, FORMAT, GRAPH
+from ccfftool.models import CARD, FORMAT, GRAPH, INT8_GRAPH
 
 _HALF = ".half"
 
@@ -50,21 +50,27 @@ def export(network: nn.Module, outputs: list[str], card: dict[str, Any], folder:
     onnxscript.optimizer.fold_constants(program.model, onnx_shape_inference=True)
     onnxscript.optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
-    _compact(model.graph, {name for name, p in network.named_parameters() if p.ndim > 1})
+    store_halved(model.graph, {name for name, p in network.named_parameters() if p.ndim > 1})
+    strip_notes(model.graph)
+    (folder / INT8_GRAPH).unlink(missing_ok=True)  # it was made from the graph that this replaces
     with atomic(folder / GRAPH) as draft:
         draft.write_bytes(model.SerializeToString())
     with atomic(folder / CARD) as draft:
         draft.write_text(json.dumps(card, indent=2) + "\n")
 
 
-def _compact(graph: onnx.GraphProto, weights: set[str]) -> None:
-    """Store weights as float16, and drop the exporter's notes, which name local source files."""
+def store_halved(graph: onnx.GraphProto, weights: set[str]) -> None:
+    """Store these weights as float16."""
     for weight in graph.initializer:
         if (name := weight.name) in weights:
             half = numpy_helper.to_array(weight).astype(np.float16)
             weight.CopyFrom(numpy_helper.from_array(half, name + _HALF))
             cast = helper.make_node("Cast", [name + _HALF], [name], to=onnx.TensorProto.FLOAT)
             graph.node.insert(0, cast)
+
+
+def strip_notes(graph: onnx.GraphProto) -> None:
+    """The exporter's notes name local source files."""
     del graph.value_info[:]
     for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del item.metadata_props[:]

@@ -23,6 +23,7 @@ from ccfftool.files import atomic
 from .dataset import TrainingSet
 from .export import export, load_weights
 from .optimizer import Optimizer
+from .quantize import quantize
 
 FORMAT = 1
 CHECKPOINT = "checkpoint.safetensors"
@@ -50,6 +51,7 @@ class Recipe(nn.Module, ABC):
     outputs: ClassVar[list[str]]
     card: ClassVar[dict[str, Any]]
     network: nn.Module  # what is exported
+    inputs: Tensor  # what the network was given in the last step
 
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         super().__init__()
@@ -105,6 +107,14 @@ def train(kind: type[Recipe], settings: Settings, run: Path) -> None:
             _report(run, entry, recipe.sheet())
             history, since = defaultdict(list), time.monotonic()
     export(recipe.network, kind.outputs, kind.card, run)
+    quantize(run, _calibration(recipe, settings.seed, steps))
+
+
+def _calibration(recipe: Recipe, seed: int, step: int) -> Iterator[np.ndarray]:
+    for number in range(6):
+        with torch.no_grad():
+            next(recipe.updates(np.random.default_rng([seed, step + number]), step))
+        yield recipe.inputs[:32].contiguous().numpy()
 
 
 def _report(run: Path, entry: dict[str, float], sheet: np.ndarray | None) -> None:

@@ -11,4 +11,5 @@ Network = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 
 class Backend(Protocol):
-    def load(self, graph: Path) -> Network: ...
+    def load(self, graph: Path, int8: Path | None = None) -> Network:
+        """Compile `graph`, or its quantized twin where that is faster."""

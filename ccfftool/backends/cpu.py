@@ -1,4 +1,4 @@
-"""The `cpu` back end: OpenVINO, in bfloat16 where the processor has it."""
+"""The `cpu` back end: OpenVINO, in int8 and bfloat16 where the processor has them."""
 
 import os
 import threading
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 
 from ..errors import CcffError
 
@@ -15,6 +16,9 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino as ov
 
+# A graph compiled for one shape runs a fifth faster. A small batch wastes little on padding.
+BATCH = 4
+
 
 class CpuBackend:
     """Compiles graphs for `workers` threads, each of which runs its own batch on one core."""
@@ -22,17 +26,24 @@ class CpuBackend:
     def __init__(self, workers: int, exact: bool = False) -> None:
         self._core = ov.Core()
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.precision = "bf16" if fast and not exact else "f32"
+        floats = "bf16" if fast and not exact else "f32"
+        # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
+        self._int8 = bool(__cpu_features__.get("AVX512VNNI")) and not exact
+        self.precision = f"int8 and {floats}" if self._int8 else floats
         self._config = {
             "NUM_STREAMS": workers,
             "INFERENCE_NUM_THREADS": workers,
-            "INFERENCE_PRECISION_HINT": self.precision,
+            "INFERENCE_PRECISION_HINT": floats,
             "ENABLE_CPU_PINNING": False,
         }
 
-    def load(self, graph: Path) -> "CpuNetwork":
+    def load(self, graph: Path, int8: Path | None = None) -> "CpuNetwork":
+        graph = int8 if int8 and self._int8 else graph
         with _explained(f"cannot load the model {graph}"):
             model = self._core.read_model(graph)
+            shape = model.input().get_partial_shape()
+            if shape[0].is_dynamic and all(side.is_static for side in list(shape)[1:]):
+                model.reshape([BATCH, *list(shape)[1:]])
             return CpuNetwork(self._core.compile_model(model, "CPU", self._config), graph)
 
 
@@ -42,19 +53,27 @@ class CpuNetwork:
     def __init__(self, compiled: ov.CompiledModel, graph: Path) -> None:
         self._compiled, self._graph = compiled, graph
         self._names = [output.any_name for output in compiled.outputs]
-        # Many published graphs are fixed at a batch of one.
-        self._one_by_one = compiled.input().partial_shape[0] == 1
+        items = compiled.input().partial_shape[0]
+        self._fixed = items.get_length() if items.is_static else None
         self._local = threading.local()
 
     def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
-        if self._one_by_one and len(batch) > 1:
-            parts = [self(item[None]) for item in batch]
-            return {name: np.concatenate([part[name] for part in parts]) for name in self._names}
+        count, size = len(batch), self._fixed or len(batch)
+        parts = [self._infer(_padded(batch[n : n + size], size)) for n in range(0, count, size)]
+        return {
+            name: np.concatenate(outputs)[:count]
+            for name, outputs in zip(self._names, zip(*parts, strict=True), strict=True)
+        }
+
+    def _infer(self, batch: np.ndarray) -> tuple[np.ndarray, ...]:
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
         with _explained(f"{self._graph} cannot run on an input of shape {batch.shape}"):
-            outputs = self._local.request.infer(batch, share_inputs=True)
-        return dict(zip(self._names, outputs.values(), strict=True))
+            return self._local.request.infer(batch, share_inputs=True).to_tuple()
+
+
+def _padded(batch: np.ndarray, size: int) -> np.ndarray:
+    return batch if len(batch) == size else np.resize(batch, (size, *batch.shape[1:]))
 
 
 @contextmanager

@@ -53,9 +53,9 @@ class DetectorRecipe(Recipe):
         side = pick(rng, (32, 64, 96, 96, 96, 128, 128, 160))
         count = max(2, self.batch * 96**2 // max(side, 56) ** 2)
         patches, faces, spots = zip(*(self._patch(rng, side) for _ in range(count)), strict=True)
-        self._patches = augment.to_batch(patches)
+        self.inputs = augment.to_batch(patches)
         target = torch.from_numpy(np.stack([encode(each, side) for each in faces]))
-        grid = self.network(self._patches).float().permute(0, 2, 3, 1)
+        grid = self.network(self.inputs).float().permute(0, 2, 3, 1)
 
         label, weight = target[..., 0], target[..., 15]
         logit, positive = grid[..., 0], (label == 1).float()
@@ -70,7 +70,7 @@ class DetectorRecipe(Recipe):
         }  # fmt: skip
 
     def sheet(self) -> np.ndarray:
-        return augment.to_sheet(self._patches[:96], across=8)
+        return augment.to_sheet(self.inputs[:96], across=8)
 
     def _mine(self, alarms: Tensor, spots: tuple[Spot | None, ...]) -> None:
         for alarm, spot in zip(alarms, spots, strict=True):

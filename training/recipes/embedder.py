@@ -70,15 +70,15 @@ class EmbedderRecipe(Recipe):
             augment.degrade(rng, crop, 2.2) if rng.random() < 0.12 else crop
             for crop in kernels.align(pictures, maps, EMBEDDER_CROP.size)
         ]
-        self._crops = augment.to_batch(
+        self.inputs = augment.to_batch(
             [augment.recolour(c, augment.colours(rng, 0.6)) for c in crops]
         )
         target = torch.from_numpy(np.stack(labels))
-        cosine = F.cosine_similarity(self.network(self._crops).float(), target)
+        cosine = F.cosine_similarity(self.network(self.inputs).float(), target)
         yield "network", {"distance": 1 - cosine.mean()}
 
     def sheet(self) -> np.ndarray:
-        return augment.to_sheet(self._crops, across=16)
+        return augment.to_sheet(self.inputs, across=16)
 
     def _make(self, numbers: list[int]) -> None:
         for number in numbers:

@@ -39,6 +39,7 @@ class FlowRecipe(Recipe):
         crops, truths, poses = zip(*(self._sample(rng) for _ in range(self.batch)), strict=True)
         crop, truth = augment.to_batch(crops), torch.from_numpy(np.stack(truths))
         flow, visible, pose, rough = self.network.flow(crop)
+        self.inputs = crop
         self._last = crop[:24], flow[:24].detach(), truth[:24, :2], visible[:24].detach()
 
         wanted, seen, face = truth[:, :2], truth[:, 2:3], truth[:, 3:]

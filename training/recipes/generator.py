@@ -93,6 +93,7 @@ class GeneratorRecipe(Recipe):
             shown = mirrored(self.network.enlarge(visible.sigmoid() ** 4).float())
         view, warped, nudge = self.network.render(crop, flow, visible, pose)
         features = self._features(view)
+        self.inputs = crop
         self._last = crop, warped, view.detach(), target
 
         error, painted = (view - target) * known, (view - mirrored(warped.detach())).abs()
