@@ -2,19 +2,30 @@
 
 import functools
 import io
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from .errors import PhotoError
 
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "TIFF")
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 pillow_heif.register_heif_opener()
 
@@ -52,8 +63,8 @@ def decode(path: Path, may_shrink: Callable[[int], float] = lambda long_side: 1)
                 image.draft(
                     None, (max(1, int(image.width / factor)), max(1, int(image.height / factor)))
                 )
-            ImageOps.exif_transpose(image, in_place=True)
-            return Picture(np.asarray(_to_srgb(image)), long_side / max(image.size))
+            image.load()
+            return Picture(np.asarray(_to_srgb(_upright(image))), long_side / max(image.size))
     except (PhotoError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -64,6 +75,14 @@ def decode(path: Path, may_shrink: Callable[[int], float] = lambda long_side: 1)
         if isinstance(error, OSError) and error.strerror:
             raise PhotoError(f"cannot read the file: {error.strerror}") from error
         raise PhotoError(f"the file is truncated or damaged: {str(error).strip()}") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # Not ImageOps.exif_transpose: it rewrites every tag, and fails on the odd ones that apps leave.
+    turn = None
+    with suppress(SyntaxError, struct.error):  # unreadable EXIF does not spoil the pixels
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:

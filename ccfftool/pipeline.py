@@ -26,7 +26,7 @@ Input = PathLike | np.ndarray
 BackendName = Literal["auto", "cpu"]
 T = TypeVar("T")
 
-BATCH_PHOTOS, BATCH_FILE_BYTES, BATCH_PIXEL_BYTES, BATCH_FACES = 32, 1 << 20, 16 << 20, 8
+BATCH_PHOTOS, BATCH_FILE_BYTES, BATCH_PIXEL_BYTES, BATCH_FACES = 32, 4 << 20, 16 << 20, 8
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
 

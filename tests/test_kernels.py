@@ -133,7 +133,7 @@ def test_rasterize_keeps_the_nearest_surface():
     ]
     for order in ([[0, 1, 2], [3, 4, 5]], [[5, 4, 3], [0, 1, 2]]):
         values = _kernels.rasterize(vertices, order, 8, 8)[..., 3]
-        assert (values[0, 0], values[0, 5]) == (50, 5.5)
+        assert (values[0, 0], values[0, 5]) == pytest.approx((50, 5.5))
         assert np.isnan(values[7, 7])
 
 

@@ -49,6 +49,7 @@ FILES = {
     "progressive.jpg": saved("JPEG", progressive=True, quality=92),
     "cmyk.jpg": saved("JPEG", "CMYK", quality=92),
     "broken-profile.jpg": saved("JPEG", quality=92, icc_profile=b"not a profile"),
+    "broken-exif.jpg": saved("JPEG", quality=92, exif=b"Exif\0\0not a directory", dpi=(72, 72)),
     "odd-exif.jpg": odd_exif,
     "UPPER.JPEG": saved("JPEG", quality=92),
     "alpha.png": saved("PNG", "RGBA"),
@@ -72,14 +73,12 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 def test_an_ordinary_file_gives_the_same_face(name, tmp_path, frontalizer, astronaut):
-    (clean,) = frontalizer.faces(
-        np.asarray(astronaut.convert("L" if "grey" in name else "RGB").convert("RGB"))
-    )
+    pixels = np.asarray(astronaut.convert("L" if "grey" in name else "RGB").convert("RGB"))
     FILES[name](astronaut, tmp_path / name)
-    (face,) = frontalizer.faces(tmp_path)
+    assert abs(decode(tmp_path / name).pixels.astype(int) - pixels).mean() < 3
+    clean, face = frontalizer.faces([pixels, tmp_path])
     assert abs(face.landmarks - clean.landmarks).max() < 2
     assert face.embedding @ clean.embedding > 0.93
-    assert abs(face.view.astype(int) - clean.view).mean() < 7
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF"])

@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 
 class GeneratorRecipe(Recipe):
-    steps, batch = 12_000, 20
+    steps, batch = 9_000, 20
     rates: ClassVar = {"network.refiner": 1.5e-3, "critic": 1e-3}
     outputs, card = FlowRecipe.outputs, FlowRecipe.card
     network: networks.Generator
@@ -96,11 +96,13 @@ class GeneratorRecipe(Recipe):
         self.inputs = crop
         self._last = crop, warped, view.detach(), target
 
-        error, painted = (view - target) * known, (view - mirrored(warped.detach())).abs()
+        error, change = (view - target) * known, view - mirrored(warped.detach())
+        # The recogniser can be won over with coloured blots, which no face has.
+        painted, blots = change.abs(), (change - change.mean(1, keepdim=True)).square()
         # Studio pairs differ in hair and posture. The warp answers for their outline; paint,
         # which would fog it, answers only for the face.
         outline = F.avg_pool2d(((warped - target) * known)[studio, ..., :64], 8).abs().mean()
-        face = F.avg_pool2d(error[studio] * self.oval, 4).abs().mean()
+        face = F.avg_pool2d(error[studio] * self.oval**3, 4).abs().mean()
         unlike = [
             (ours[paired] - theirs[paired]).abs().float().mean() / theirs.abs().float().mean()
             for ours, theirs in zip(features[:3], wanted[:3], strict=True)
@@ -109,8 +111,9 @@ class GeneratorRecipe(Recipe):
         scores = [score.mean() for score in self.critic(view, features)]
         losses = {
             "exact": (error[exact].abs() * (0.5 + self.oval)).mean() * 5,
-            "studio": face * 5 + outline * 2 + (painted[studio] * (1 - self.oval)).mean() * 4,
+            "studio": face * 5 + outline * 2 + (painted[studio] * (1 - self.oval**3)).mean() * 5,
             "kept": (painted * shown)[wild].mean() * 4,
+            "blots": (blots * (shown + 0.15)).mean() * 200,
             "nudge": torch.stack(bends).sum() * 0.03,
             "features": torch.stack(unlike).sum() * 0.4,
             "identity": 1 - F.cosine_similarity(features[-1].float(), wanted[-1].float()).mean(),
