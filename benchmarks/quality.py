@@ -81,6 +81,23 @@ def wider(photos: Path) -> None:
 
 
 @app.command()
+def small(data: Path) -> None:
+    """LFW's validation photos, each shrunk until its face is 32 px tall."""
+    faces = central_faces(pair[0] for pair in corpus.lfw_pairs(data, 7))
+    factors = [32 / (face.box[3] - face.box[1]) for face in faces.values()]
+    photos = (
+        np.asarray(Image.open(path).resize((round(250 * factor),) * 2))
+        for path, factor in zip(faces, factors, strict=True)
+    )
+    results = Frontalizer().results(photos)
+    found = [
+        any(detection.overlap(face.box * factor, seen.box) >= 0.4 for seen in result.faces)
+        for face, factor, result in zip(faces.values(), factors, results, strict=True)
+    ]
+    print(f"found {np.mean(found):.1%} of {len(found)}")
+
+
+@app.command()
 def pairs(data: Path, models: Path, generator: str = "builtin") -> None:
     """LFW and CFP frontal-profile. DATA is laid out as docs/training.md says."""
     judge = Judges(models)

@@ -24,11 +24,7 @@ PYRAMID_RATIO = 4
 TILE = 1024  # the largest canvas, which bounds memory when small faces are sought in a big photo
 LOOKS = 3  # the most close looks that a face gets
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
-import os
-
-BATCH_PIXELS = 1 << int(
-    os.environ.get("BP", 18)
-)  # a batch's activations stay near the processor's cache
+BATCH_PIXELS = 1 << 17  # a batch's activations stay near the processor's cache
 
 
 def landmarks_of(faces: np.ndarray) -> np.ndarray:

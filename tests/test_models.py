@@ -13,6 +13,7 @@ from conftest import EXAMPLES, write_card, write_graph
 from PIL import Image
 
 from ccfftool import CcffError, Frontalizer, Settings, hub, kernels
+from ccfftool.backends import cpu
 from ccfftool.geometry import ARCFACE, VIEW
 from ccfftool.models import BUILTIN
 
@@ -128,6 +129,16 @@ def test_unusable_models_name_the_cause(tmp_path, astronaut):
     }.items():
         with pytest.raises(CcffError, match=cause):
             list(Frontalizer(Settings(embedder=model)).faces(np.asarray(astronaut)))
+
+
+def test_reduced_precision_agrees_with_float32(frontalizer, monkeypatch):
+    image = np.asarray(Image.open(EXAMPLES / "astronaut_turned.jpg"))
+    (fast,) = frontalizer.faces(image)
+    monkeypatch.setattr(cpu, "CpuBackend", partial(cpu.CpuBackend, exact=True))
+    (exact,) = Frontalizer().faces(image)
+    assert abs(fast.landmarks - exact.landmarks).max() < 1.5 and abs(fast.yaw - exact.yaw) < 3
+    assert fast.embedding @ exact.embedding > 0.98
+    assert abs(fast.view.astype(int) - exact.view).mean() < 4
 
 
 def test_the_builtin_models_are_small_and_name_no_local_path():

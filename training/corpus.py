@@ -13,7 +13,8 @@ LONDON_VALIDATION = frozenset(
 CFP_LAST_TRAINING, POINTING_LAST_TRAINING = 300, 12
 LFW_FOLD, LFW_VALIDATION_FOLDS, CFP_VALIDATION_FOLDS = 600, (7, 8, 9, 10), (7, 8)
 POINTING_NAME = r"person(\d\d)(\d)\d\d([+-]\d+)([+-]\d+)"  # person, series, pitch, yaw
-SCENES = ("street", "bsds", "imagenet")  # whole scenes; the other sets are portraits
+FIRST_OBJECT = "n02666196"  # ImageNet's classes before this one are animals
+SCENES = ("street", "bsds", "imagenet", "animals")  # whole scenes; the other sets are portraits
 
 Pair = tuple[Path, Path, bool]  # two photos, and whether they show the same person
 
@@ -92,6 +93,8 @@ def training_photos(root: Path) -> Iterator[Entry]:
             view = "profile" if yaw > 45 else "front" if yaw == 0 and level else "turned"
             person = f"pointing{match[1]}"
             yield Entry(path, f"pointing-{view}", person, person + match[2])
-    for collection in ("celeba", "aflw", *SCENES):
+    for path in _photos(root / "imagenet"):
+        yield Entry(path, "animals" if path.name < FIRST_OBJECT else "imagenet")
+    for collection in ("celeba", "aflw", "street", "bsds"):
         for path in _photos(root / collection):
             yield Entry(path, collection)

@@ -37,6 +37,8 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
         image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         scene = entry.collection in corpus.SCENES
         (faces,) = detector([image], [24 if scene else max(image.shape) / 7])
+        if entry.collection == "animals":  # YuNet takes many of their faces for people's
+            faces = faces[faces[:, 4] >= 0.89]
         seen = None
         if not scene and len(faces):
             middle = (faces[:, :2] + faces[:, 2:4] - image.shape[1::-1]) / 2

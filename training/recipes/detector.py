@@ -28,7 +28,7 @@ Spot = tuple[int, np.ndarray]  # a photo's number, and the map of a patch from i
 
 
 class DetectorRecipe(Recipe):
-    steps, batch = 20_000, 48  # the batch counts patches of 96 px
+    steps, batch = 32_000, 48  # the batch counts patches of 96 px
     rates: ClassVar = {"network": 4e-3}
     outputs: ClassVar = ["grid"]
     card: ClassVar[dict[str, Any]] = {"role": "detector", "output": {"layout": "dense"}}
@@ -88,14 +88,15 @@ class DetectorRecipe(Recipe):
     def _patch(self, rng: Rng, side: int) -> tuple[np.ndarray, np.ndarray, Spot | None]:
         """A picture, its faces, and where it came from if it is worth mining."""
         kind, spot = rng.random(), None
-        if portrait := kind < (0.45 if side == DenseDetector.close_up else 0.22):
+        if portrait := kind < (0.35 if side == DenseDetector.close_up else 0.22):
             patch, faces = self._portrait(rng, side)
-        elif kind < 0.62:
+        elif kind < 0.52:
             patch, faces = _view(*self._resolve(self._scene_spot(rng, side)), side)
             for _ in range(max(1, side**2 // 2500)):
                 faces = self._paste(rng, patch, faces)
         else:
-            spots = [self._scene_spot, self._near_spot] + [self._hard_spot] * 2 * bool(self.mined)
+            spots = [self._scene_spot] * 2 + [self._near_spot]
+            spots += [self._hard_spot] * 2 * bool(self.mined)
             spot = pick(rng, spots)(rng, side)
             patch, faces = _view(*self._resolve(spot), side)
         if rng.random() < 0.35:
@@ -107,8 +108,14 @@ class DetectorRecipe(Recipe):
 
     def _scene_spot(self, rng: Rng, side: int) -> Spot:
         number = int(rng.integers(len(self.scenes)))
-        point = rng.uniform(0.1, 0.9, 2) * self.scenes[number].pixels.shape[1::-1]
-        return _spot(rng, side, number, point, log_uniform(rng, 0.4, 3.7), _angle(rng))
+        while self.scenes[number].collection == "street" and rng.random() < 0.7:  # all much alike
+            number = int(rng.integers(len(self.scenes)))
+        size = np.array(self.scenes[number].pixels.shape[1::-1])
+        if rng.random() < 0.4:  # the whole scene, as the top of the pyramid sees it
+            point, scale = rng.uniform(0.35, 0.65, 2) * size, size.max() / log_uniform(rng, 24, 160)
+        else:
+            point, scale = rng.uniform(0.1, 0.9, 2) * size, log_uniform(rng, 0.4, 3.7)
+        return _spot(rng, side, number, point, scale, _angle(rng))
 
     def _near_spot(self, rng: Rng, side: int) -> Spot:
         """So near to a head that only parts show. An ear is easily taken for a profile."""
@@ -121,7 +128,7 @@ class DetectorRecipe(Recipe):
     def _hard_spot(self, rng: Rng, side: int) -> Spot:
         row = int(rng.integers(min(int(self.mined), HARD_POOL)))
         number, x, y, scale, angle = self.hard[row].tolist()
-        scale *= log_uniform(rng, 0.5, 1.3)
+        scale *= log_uniform(rng, 0.6, 1.4)
         return _spot(rng, side, int(number), np.array([x, y]), scale, angle)
 
     def _portrait(self, rng: Rng, side: int) -> tuple[np.ndarray, np.ndarray]:

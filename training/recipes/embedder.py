@@ -33,7 +33,7 @@ _Y, _X = np.mgrid[:128, :128].astype(np.float32) + 0.5
 
 
 class EmbedderRecipe(Recipe):
-    steps, batch = 8_200, 128
+    steps, batch = 5_200, 128
     rates: ClassVar = {"network": 3e-3}
     outputs: ClassVar = ["embedding"]
     card: ClassVar[dict[str, Any]] = {"role": "embedder", "input": placement(EMBEDDER_CROP)}
