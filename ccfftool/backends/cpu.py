@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__
 
 from ..errors import CcffError
 
@@ -28,7 +28,7 @@ class CpuBackend:
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         floats = "bf16" if fast and not exact else "f32"
         # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
-        self._int8 = bool(__cpu_features__.get("AVX512VNNI")) and not exact
+        self._int8 = _has_vnni() and not exact
         self.precision = f"int8 and {floats}" if self._int8 else floats
         self._config = {
             "NUM_STREAMS": workers,
@@ -70,6 +70,12 @@ class CpuNetwork:
             self._local.request = self._compiled.create_infer_request()
         with _explained(f"{self._graph} cannot run on an input of shape {batch.shape}"):
             return self._local.request.infer(batch, share_inputs=True).to_tuple()
+
+
+def _has_vnni() -> bool:
+    simd: Any = np.show_config(mode="dicts")["SIMD Extensions"]
+    levels = {*simd.get("baseline", ()), *simd.get("found", ())}
+    return not levels.isdisjoint({"AVX512_CLX", "AVX512_ICL"})
 
 
 def _padded(batch: np.ndarray, size: int) -> np.ndarray:
