@@ -142,8 +142,8 @@ def test_the_true_flow_undoes_profiling(yaw, subject):
         networks.Warp(128)(crop, truth[:, :2]) - augment.to_batch([subject.frontal()[0]])
     ).abs()
     assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
-    near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 21:24].mean()
-    assert near > 0.95 and (far > 0.9 if yaw == 0 else far < 0.3)
+    near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 24:26].mean()
+    assert near > 0.95 and (far > 0.9 if yaw == 0 else far < 0.1)
 
 
 def test_no_flow_is_a_view_of_the_crop(astronaut, clean):
