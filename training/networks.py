@@ -191,13 +191,20 @@ def face_oval(side: int) -> Tensor:
     return ((1.1 - radius) / 0.3).clamp(0, 1)[None, None]
 
 
-def far_side(pose: Tensor, side: int) -> Tensor:
-    """(N, 1, 1, side): how far each column of a view must come from the mirror image.
+def turned_far(pose: Tensor) -> Tensor:
+    """(N, 1, 1, 1): rises from 0 to 1 as the face turns far enough to hide its far cheek's edge."""
+    return ((pose[:, :1, None, None] - 15) / 11).clamp(0, 1)
 
-    Past 20 degrees or so the flow folds over beside the far cheek, and shows a second face there.
+
+def far_side(pose: Tensor, side: int) -> Tensor:
+    """(N, 1, side, side): how far each part of a view must come from the mirror image.
+
+    On a turned face the flow folds over beside the far cheek, and shows a second face there.
+    Below the mouth it reaches background sooner, so the mirrored part widens to the midline.
     """
-    columns = (torch.arange(side) + 0.5) * VIEW.size[0] / side
-    return ((pose[:, :1, None, None] - 15) / 11).clamp(0, 1) * ((columns - 78) / 16).clamp(0, 1)
+    axis = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+    low = ((axis[:, None] - 92) / 18).clamp(0, 1)
+    return turned_far(pose) * ((axis - (78 - 14 * low)) / (16 - 10 * low)).clamp(0, 1)
 
 
 class Refiner(nn.Module):
@@ -239,6 +246,7 @@ class Refiner(nn.Module):
         own = own + (1 - own) * far.flip(3)
         keep = (keep + 4).sigmoid()
         nudge = self.enlarge((self.nudge(quarter).float() * 0.25).tanh() * self.reach)
+        nudge = nudge * turned_far(pose)  # a nearly frontal outline is right as it is
         paint = self.paint(self.up[2](half, full)).float() * 0.15
         return nudge, keep * own, keep - keep * own, paint
 

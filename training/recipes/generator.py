@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 
 class GeneratorRecipe(Recipe):
-    steps, batch = 9_000, 20
+    steps, batch = 9_800, 20
     rates: ClassVar = {"network.refiner": 1.5e-3, "critic": 1e-3}
     outputs, card = FlowRecipe.outputs, FlowRecipe.card
     network: networks.Generator
@@ -101,7 +101,7 @@ class GeneratorRecipe(Recipe):
         painted, blots = change.abs(), (change - change.mean(1, keepdim=True)).square()
         # Studio pairs differ in hair and posture. The warp answers for their outline; paint,
         # which would fog it, answers only for the face.
-        outline = F.avg_pool2d(((warped - target) * known)[studio, ..., :64], 8).abs().mean()
+        outline = F.avg_pool2d(((mirrored(warped) - target) * known)[studio], 8).abs().mean()
         face = F.avg_pool2d(error[studio] * self.oval**3, 4).abs().mean()
         unlike = [
             (ours[paired] - theirs[paired]).abs().float().mean() / theirs.abs().float().mean()
