@@ -49,13 +49,26 @@ def overlap(a: np.ndarray, b: np.ndarray, of_smaller: bool = False) -> np.ndarra
     return shared / (np.minimum(area_a, area_b) if of_smaller else area_a + area_b - shared)
 
 
-def suppress(faces: np.ndarray, limit: float, of_smaller: bool = False) -> np.ndarray:
-    """The best face of each overlapping cluster, by falling score."""
+def suppress(faces: np.ndarray) -> np.ndarray:
+    """The best face of each cluster of overlapping or nested ones, by falling score."""
     faces, kept = faces[np.argsort(-faces[SCORE], kind="stable")], []
     while len(faces) > 1:
         kept.append(faces[:1])
-        faces = faces[1:][overlap(faces[0], faces[1:], of_smaller) < limit]
+        faces = faces[1:][overlap(faces[0], faces[1:], of_smaller=True) < 0.6]
     return np.concatenate([*kept, faces])
+
+
+def vote(candidates: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """For each row of `members` (N, K), the weighted mean of those of the K candidates.
+
+    The single best candidate would jump from cell to cell with a little noise.
+    """
+    weights = members * candidates[SCORE] ** 4
+    return weights @ candidates / weights.sum(-1, keepdims=True)
+
+
+def _merged(candidates: np.ndarray) -> np.ndarray:
+    return vote(candidates, overlap(suppress(candidates)[:, None], candidates) > 0.5)
 
 
 class Detector(ABC):
@@ -86,7 +99,7 @@ class Detector(ABC):
             pending = pending[_unsettled(before, faces[pending])]
         good = faces[SCORE] >= self.accept_from
         good &= sizes_of(faces).max(-1) >= KEEP_FROM * np.asarray(heights)[owners]
-        return [suppress(faces[good & (owners == n)], 0.6, True) for n in range(len(images))]
+        return [suppress(faces[good & (owners == n)]) for n in range(len(images))]
 
     def _propose(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
         # Group every image's tiles by canvas size, so that they run as batches.
@@ -110,7 +123,7 @@ class Detector(ABC):
                 found.append(faces)
         owner, faces = np.concatenate(owners), np.concatenate(found)
         owner[sizes_of(faces).max(-1) < 0.9 * KEEP_FROM * np.asarray(heights)[owner]] = -1
-        return [suppress(faces[owner == n], 0.6, True) for n in range(len(images))]
+        return [_merged(faces[owner == n]) for n in range(len(images))]
 
     def _tiles(
         self, image: np.ndarray, height: float
@@ -134,14 +147,11 @@ class Detector(ABC):
         maps = geometry.from_turn(turn, centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
         index, seen = self._scan(kernels.align(images, maps, (side, side), self._norm, fill=128))
 
-        # The candidates on the crop's own face vote on its box and landmarks.
         central = overlap(seen, np.array([0.3, 0.25, 0.7, 0.75]) * side) > 0.3
-        votes = (index == np.arange(len(faces))[:, None]) * central * seen[SCORE]
-        scores, weights = votes.max(-1, initial=0), votes**4
+        members = (index == np.arange(len(faces))[:, None]) & central
+        scores, faces = (members * seen[SCORE]).max(-1, initial=0), faces.copy()
         confirmed = scores > 0
-        weights = weights[confirmed] / weights[confirmed].sum(-1, keepdims=True)
-        faces = faces.copy()
-        faces[confirmed] = moved(weights @ seen, maps[confirmed])
+        faces[confirmed] = moved(vote(seen, members[confirmed]), maps[confirmed])
         faces[SCORE] = scores
         return faces
 
@@ -174,7 +184,7 @@ class DenseDetector(Detector):
     """A graph in the built-in detector's layout."""
 
     smallest, largest, close_up = 16, 68, 96
-    propose_from, accept_from = 0.25, 0.6
+    propose_from, accept_from = 0.3, 0.6
 
     def __init__(self, model: Model, backend: Backend) -> None:
         self._network, self._norm = backend.load(model.graph, model.int8), model.convention.norm
