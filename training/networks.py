@@ -115,6 +115,11 @@ class Embedder(nn.Module):
         return self.features(rgb)[-1]
 
 
+def _centres(side: int) -> Tensor:
+    """The centres of `side` cells across a view, in its pixels."""
+    return (torch.arange(side) + 0.5) * VIEW.size[0] / side
+
+
 class Warp(nn.Module):
     """Samples the crop through a flow, into a view of `side` pixels."""
 
@@ -126,7 +131,7 @@ class Warp(nn.Module):
     def __init__(self, side: int) -> None:
         super().__init__()
         unit = 2 / torch.tensor(GENERATOR_CROP.size)
-        centres = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+        centres = _centres(side)
         cells = torch.stack(torch.meshgrid(centres + VIEW_LEFT, centres, indexing="xy"), -1)
         enlarge = _resampling(FLOW_SIDE, side)
         columns = torch.einsum("cd,ij->cijd", torch.eye(2), enlarge).reshape(2 * FLOW_SIDE, -1)
@@ -186,7 +191,7 @@ class FlowNet(nn.Module):
 
 def face_oval(side: int) -> Tensor:
     """(1, 1, side, side) over a view: 1 on a typical face, fading to 0 just outside it."""
-    axis = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+    axis = _centres(side)
     radius = torch.hypot((axis - 64) / 38, (axis[:, None] - 69) / 50)
     return ((1.1 - radius) / 0.3).clamp(0, 1)[None, None]
 
@@ -202,7 +207,7 @@ def far_side(pose: Tensor, side: int) -> Tensor:
     On a turned face the flow folds over beside the far cheek, and shows a second face there.
     Below the mouth it reaches background sooner, so the mirrored part widens to the midline.
     """
-    axis = (torch.arange(side) + 0.5) * VIEW.size[0] / side
+    axis = _centres(side)
     low = ((axis[:, None] - 92) / 18).clamp(0, 1)
     return turned_far(pose) * ((axis - (78 - 14 * low)) / (16 - 10 * low)).clamp(0, 1)
 

@@ -40,7 +40,7 @@ class FlowRecipe(Recipe):
         crop, truth = augment.to_batch(crops), torch.from_numpy(np.stack(truths))
         flow, visible, pose, rough = self.network.flow(crop)
         self.inputs = crop
-        self._last = crop[:24], flow[:24].detach(), truth[:24, :2], visible[:24].detach()
+        self._last = flow[:24].detach(), truth[:24, :2], visible[:24].detach()
 
         wanted, seen, face = truth[:, :2], truth[:, 2:3], truth[:, 3:]
         weight = (0.15 + seen) * (0.25 + face)
@@ -59,7 +59,7 @@ class FlowRecipe(Recipe):
         }  # fmt: skip
 
     def sheet(self) -> np.ndarray:
-        crop, flow, wanted, visible = self._last
+        crop, (flow, wanted, visible) = self.inputs[:24], self._last
         seen = self.network.enlarge(visible.sigmoid()).expand(-1, 3, -1, -1) * 2 - 1
         warp = self.network.warp
         return augment.to_sheet(crop, warp(crop, wanted), warp(crop, flow), seen)

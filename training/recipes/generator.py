@@ -94,7 +94,7 @@ class GeneratorRecipe(Recipe):
         view, warped, nudge = self.network.render(crop, flow, visible, pose)
         features = self._features(view)
         self.inputs = crop
-        self._last = crop, warped, view.detach(), target
+        self._last = warped, view.detach(), target
 
         error, change = (view - target) * known, view - mirrored(warped.detach())
         # The recogniser can be won over with coloured blots, which no face has.
@@ -129,7 +129,7 @@ class GeneratorRecipe(Recipe):
         yield "critic", {"critic": torch.stack(hinges).mean()}
 
     def sheet(self) -> np.ndarray:
-        return augment.to_sheet(*self._last, across=2)
+        return augment.to_sheet(self.inputs, *self._last, across=2)
 
     def _features(self, view: Tensor) -> list[Tensor]:
         grid = self.face_grid.expand(len(view), -1, -1, -1)
