@@ -1,8 +1,8 @@
 """High-throughput batch face frontalization. See docs/api.md."""
 
 from .errors import CcffError, PhotoError
+from .frontalizer import Frontalizer
 from .job import Summary, write_run
-from .pipeline import Frontalizer
 from .results import Face, Result, Settings
 
 __all__ = [

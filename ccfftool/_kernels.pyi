@@ -5,9 +5,14 @@ from numpy.typing import ArrayLike
 
 with_cuda: bool
 
+class Images:
+    def __init__(self, arrays: tuple[object, ...], /) -> None: ...
+    def sizes(self) -> np.ndarray: ...
+
 def cuda_devices() -> int: ...
 def align(
-    images: tuple[object, ...],
+    images: Images,
+    index: ArrayLike,
     maps: ArrayLike,
     out: object,
     mean: Sequence[float],
@@ -18,7 +23,9 @@ def align(
     /,
 ) -> None: ...
 def resize(
-    images: tuple[object, ...],
+    images: Images,
+    index: ArrayLike,
+    windows: ArrayLike,
     steps: ArrayLike,
     out: object,
     mean: Sequence[float],
@@ -38,6 +45,16 @@ def pack(
     stream: int,
     /,
 ) -> None: ...
+def gather(grid: object, logit: float, out: object, stream: int, /) -> None: ...
+def suppress(owners: ArrayLike, faces: ArrayLike, most: float, /) -> np.ndarray: ...
+def vote(
+    anchor_owners: ArrayLike,
+    anchors: ArrayLike,
+    owners: ArrayLike,
+    candidates: ArrayLike,
+    least: float,
+    /,
+) -> tuple[np.ndarray, np.ndarray]: ...
 def rasterize(
     vertices: ArrayLike, triangles: ArrayLike, height: int, width: int, /
 ) -> np.ndarray: ...

@@ -6,16 +6,17 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from .errors import PhotoError
+from .lanes import Array
 
 MAX_PIXELS = 150_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "TIFF")
+_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF")
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,32 +28,33 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-pillow_heif.register_heif_opener()
+if find_spec("pillow_heif"):  # the GPU checks run where it is not installed
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    _FORMATS += ("HEIF",)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Picture:
-    pixels: np.ndarray  # uint8 (H, W, 3) RGB
+    pixels: Array  # uint8 (H, W, 3) RGB
     scale: float = 1.0  # source pixels for each of these
 
-    @property
-    def long_side(self) -> float:
-        """In source pixels."""
-        return max(self.pixels.shape[:2]) * self.scale
 
-
-def from_array(array: np.ndarray) -> Picture:
-    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+def from_array(array: Array) -> Picture:
+    if array.dtype != np.uint8 or array.shape[2:] != (3,) or 0 in array.shape:
         raise PhotoError(f"an array must be uint8 (H, W, 3) RGB, not {array.dtype} {array.shape}")
-    if array.size > 3 * MAX_PIXELS:
+    if not isinstance(array, np.ndarray) and array.strides and array.strides[1:] != (3, 1):
+        raise PhotoError("an array on a GPU must have contiguous rows")
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise PhotoError(_TOO_LARGE)
     return Picture(array)
 
 
-def decode(path: Path, may_shrink: Callable[[int], float] = lambda long_side: 1) -> Picture:
+def decode(path: str | Path, may_shrink: Callable[[int], float] = lambda long_side: 1) -> Picture:
     """A JPEG decodes faster at 1/2, 1/4 or 1/8 scale: `may_shrink` gives the most allowed."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             if not file.peek(1):
                 raise PhotoError("the file is empty")
             image = Image.open(file, formats=_FORMATS)

@@ -3,28 +3,33 @@
 The close look runs the same network on an upright crop of a fixed size. It weeds out false
 alarms, and makes the landmarks independent of the photo's size and the head's tilt.
 
-Faces are rows of 15 floats: the box [x1, y1, x2, y2], the score, then five landmarks.
+Faces are rows of 15 floats: the box [x1, y1, x2, y2], the score, then five landmarks. They go
+with `owners`, the numbers of their pictures, in order.
 """
 
 import math
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from . import geometry, kernels
+from . import _kernels, geometry, kernels
 from .backends import Backend
+from .errors import CcffError
+from .kernels import Album, Size
+from .lanes import Array, Lane
 from .models import Model
 
 BOX, SCORE, POINTS = np.s_[..., :4], np.s_[..., 4], np.s_[..., 5:]
+Found = tuple[np.ndarray, np.ndarray]  # owners, and faces
 STRIDE = 8  # of the dense layout's grid
 PYRAMID_RATIO = 4
 TILE = 1024  # the largest canvas, which bounds memory when small faces are sought in a big photo
 LOOKS = 3  # the most close looks that a face gets
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
-BATCH_PIXELS = 1 << 17  # a batch's activations stay near the processor's cache
+SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
 
 
 def landmarks_of(faces: np.ndarray) -> np.ndarray:
@@ -41,34 +46,15 @@ def moved(faces: np.ndarray, maps: np.ndarray) -> np.ndarray:
     return np.column_stack([geometry.turned_box(faces[BOX], maps), faces[SCORE], points])
 
 
-def overlap(a: np.ndarray, b: np.ndarray, of_smaller: bool = False) -> np.ndarray:
-    """Intersection over union, or over the smaller box, with broadcasting."""
+def centres_of(faces: np.ndarray) -> np.ndarray:
+    return (faces[..., :2] + faces[..., 2:4]) / 2
+
+
+def overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Intersection over union, with broadcasting."""
     sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
     shared = np.maximum(sides, 0).prod(-1)
-    area_a, area_b = sizes_of(a).prod(-1), sizes_of(b).prod(-1)
-    return shared / (np.minimum(area_a, area_b) if of_smaller else area_a + area_b - shared)
-
-
-def suppress(faces: np.ndarray) -> np.ndarray:
-    """The best face of each cluster of overlapping or nested ones, by falling score."""
-    faces, kept = faces[np.argsort(-faces[SCORE], kind="stable")], []
-    while len(faces) > 1:
-        kept.append(faces[:1])
-        faces = faces[1:][overlap(faces[0], faces[1:], of_smaller=True) < 0.6]
-    return np.concatenate([*kept, faces])
-
-
-def vote(candidates: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """For each row of `members` (N, K), the weighted mean of those of the K candidates.
-
-    The single best candidate would jump from cell to cell with a little noise.
-    """
-    weights = members * candidates[SCORE] ** 4
-    return weights @ candidates / weights.sum(-1, keepdims=True)
-
-
-def _merged(candidates: np.ndarray) -> np.ndarray:
-    return vote(candidates, overlap(suppress(candidates)[:, None], candidates) > 0.5)
+    return shared / (sizes_of(a).prod(-1) + sizes_of(b).prod(-1) - shared)
 
 
 class Detector(ABC):
@@ -79,79 +65,84 @@ class Detector(ABC):
     accept_from: float
     _norm: kernels.Normalization | None = None  # how `_scan` takes its batch
 
-    @abstractmethod
-    def _scan(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's picture in the batch (K,), and the candidates (K, 15)."""
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
-    def __call__(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
+    @abstractmethod
+    def _scan(self, batch: Array, lane: Lane) -> Found:
+        """The candidates in a batch of canvases."""
+
+    def __call__(self, album: Album, heights: np.ndarray) -> Found:
         """Each image's faces of about `heights` pixels and taller, by falling score."""
-        if not images:
-            return []
-        proposals = self._propose(images, heights)
-        owners = np.repeat(np.arange(len(images)), [len(faces) for faces in proposals])
-        faces = np.concatenate(proposals)
-        batch, pending = BATCH_PIXELS // self.close_up**2, np.arange(len(faces))
+        owners, faces = self._propose(album, heights)
+        batch, pending = self._backend.canvases((self.close_up,) * 2), np.arange(len(faces))
         for _ in range(LOOKS):
             before = faces[pending]
             for start in range(0, len(pending), batch):
                 part = pending[start : start + batch]
-                faces[part] = self._look_closely([images[n] for n in owners[part]], faces[part])
+                faces[part] = self._look_closely(album, owners[part], faces[part])
             pending = pending[_unsettled(before, faces[pending])]
         good = faces[SCORE] >= self.accept_from
-        good &= sizes_of(faces).max(-1) >= KEEP_FROM * np.asarray(heights)[owners]
-        return [suppress(faces[good & (owners == n)]) for n in range(len(images))]
+        good &= sizes_of(faces).max(-1) >= KEEP_FROM * heights[owners]
+        kept = np.flatnonzero(good)[_kernels.suppress(owners[good], faces[good], SAME_FACE)]
+        return owners[kept], faces[kept]
 
-    def _propose(self, images: Sequence[np.ndarray], heights: Sequence[float]) -> list[np.ndarray]:
+    def _propose(self, album: Album, heights: np.ndarray) -> Found:
+        alike = defaultdict(list)
+        for n, key in enumerate(np.column_stack([album.sizes, heights]).tolist()):
+            alike[tuple(key)].append(n)
         # Group every image's tiles by canvas size, so that they run as batches.
         groups = defaultdict(list)
-        for n, (image, height) in enumerate(zip(images, heights, strict=True)):
-            for tile, step, corner in self._tiles(image, height):
-                size = _canvas(tile.shape[1] / step), _canvas(len(tile) / step)
-                groups[size].append((tile, n, step, corner))
+        for (columns, rows, height), members in alike.items():
+            for size, tile in self._tiles(int(columns), int(rows), height):
+                groups[size].append(np.column_stack([members, np.tile(tile, (len(members), 1))]))
 
         owners, found = [], []
-        for size, members in groups.items():
-            batch = max(1, BATCH_PIXELS // math.prod(size))
-            for start in range(0, len(members), batch):
-                tiles, *facts = zip(*members[start : start + batch], strict=True)
-                numbers, steps, corners = map(np.array, facts)
-                canvases = kernels.resize(tiles, np.column_stack([steps, steps]), size, self._norm)
-                index, faces = self._scan(canvases)
-                faces[BOX] = faces[BOX] * steps[index, None] + np.tile(corners[index], 2)
-                faces[POINTS] = faces[POINTS] * steps[index, None] + np.tile(corners[index], 5)
-                owners.append(numbers[index])
+        for size, tables in groups.items():
+            table, batch = np.concatenate(tables), self._backend.canvases(size)
+            for start in range(0, len(table), batch):
+                numbers, windows, steps = np.split(table[start : start + batch], [1, 5], 1)
+                canvases = album.resize(
+                    numbers[:, 0], windows, steps.repeat(2, 1), size, self._norm
+                )
+                index, faces = self._scan(canvases, album.lane)
+                faces[BOX] = faces[BOX] * steps[index] + np.tile(windows[index, :2], 2)
+                faces[POINTS] = faces[POINTS] * steps[index] + np.tile(windows[index, :2], 5)
+                owners.append(numbers[index, 0].astype(int))
                 found.append(faces)
         owner, faces = np.concatenate(owners), np.concatenate(found)
-        owner[sizes_of(faces).max(-1) < 0.9 * KEEP_FROM * np.asarray(heights)[owner]] = -1
-        return [_merged(faces[owner == n]) for n in range(len(images))]
+        order = np.flatnonzero(sizes_of(faces).max(-1) >= 0.9 * KEEP_FROM * heights[owner])
+        order = order[owner[order].argsort(kind="stable")]
+        owner, faces = owner[order], faces[order]
+        best = _kernels.suppress(owner, faces, SAME_FACE)
+        return owner[best], _kernels.vote(owner[best], faces[best], owner, faces, 0.5)[0]
 
-    def _tiles(
-        self, image: np.ndarray, height: float
-    ) -> Iterator[tuple[np.ndarray, float, tuple[int, int]]]:
-        """The parts of each pyramid level, with the level's step and each part's corner."""
-        rows, columns = image.shape[:2]
+    def _tiles(self, columns: int, rows: int, height: float) -> Iterator[tuple[Size, list[float]]]:
+        """The parts of each pyramid level: a canvas's size, then the part's window and step."""
         step = height / self.smallest
         while True:
             side, shared = int(TILE * step), int(1.5 * self.largest * step)
             for y in range(0, max(1, rows - shared), side - shared):
                 for x in range(0, max(1, columns - shared), side - shared):
-                    yield image[y : y + side, x : x + side], step, (x, y)
+                    right, bottom = min(x + side, columns), min(y + side, rows)
+                    size = _canvas((right - x) / step), _canvas((bottom - y) / step)
+                    yield size, [x, y, right, bottom, step]
             # A face that fills the frame is somewhat taller than the frame's short side.
             if step * self.largest >= 1.4 * min(rows, columns):
                 return
             step *= PYRAMID_RATIO
 
-    def _look_closely(self, images: Sequence[np.ndarray], faces: np.ndarray) -> np.ndarray:
-        side, centres = self.close_up, (faces[:, :2] + faces[:, 2:4]) / 2
+    def _look_closely(self, album: Album, owners: np.ndarray, faces: np.ndarray) -> np.ndarray:
+        side, looks = self.close_up, np.arange(len(faces))
         turn = sizes_of(faces).max(-1) * 2 / side * np.exp(1j * geometry.tilt(landmarks_of(faces)))
-        maps = geometry.from_turn(turn, centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
-        index, seen = self._scan(kernels.align(images, maps, (side, side), self._norm, fill=128))
+        maps = geometry.from_turn(turn, centres_of(faces) @ [1, 1j] - turn * (side / 2) * (1 + 1j))
+        seen = self._scan(album.align(owners, maps, (side, side), self._norm, fill=128), album.lane)
 
-        central = overlap(seen, np.array([0.3, 0.25, 0.7, 0.75]) * side) > 0.3
-        members = (index == np.arange(len(faces))[:, None]) & central
-        scores, faces = (members * seen[SCORE]).max(-1, initial=0), faces.copy()
+        central, faces = np.zeros_like(faces), faces.copy()
+        central[BOX] = np.array([0.3, 0.25, 0.7, 0.75]) * side
+        means, scores = _kernels.vote(looks, central, *seen, 0.3)
         confirmed = scores > 0
-        faces[confirmed] = moved(vote(seen, members[confirmed]), maps[confirmed])
+        faces[confirmed] = moved(means[confirmed], maps[confirmed])
         faces[SCORE] = scores
         return faces
 
@@ -168,18 +159,6 @@ def _canvas(pixels: float) -> int:
     return math.ceil(pixels / unit) * unit
 
 
-def decode_dense(cells: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Faces from the dense layout's cells (K, 15). docs/models.md defines the channels."""
-    origin = (np.column_stack([columns, rows]) + 0.5) * STRIDE
-    size = np.exp(cells[:, 3:5].astype(np.float64)) * 4 * STRIDE
-    unit = size.max(-1, keepdims=True)
-    centre = origin + cells[:, 1:3] * unit
-    points = np.tile(origin, 5) + cells[:, 5:] * unit
-    return np.column_stack(
-        [centre - size / 2, centre + size / 2, 1 / (1 + np.exp(-cells[:, 0])), points]
-    )
-
-
 class DenseDetector(Detector):
     """A graph in the built-in detector's layout."""
 
@@ -187,26 +166,29 @@ class DenseDetector(Detector):
     propose_from, accept_from = 0.3, 0.6
 
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._network, self._norm = backend.load(model.graph, model.int8), model.convention.norm
+        super().__init__(backend)
+        self._model, self._network, self._norm = model, backend.load(model), model.convention.norm
 
-    def _scan(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (grid,) = self._network(batch).values()
-        logit = math.log(self.propose_from / (1 - self.propose_from))
-        index, rows, columns = np.nonzero(grid[:, 0] > logit)
-        return index, decode_dense(grid[index, :, rows, columns], columns, rows)
+    def _scan(self, batch: Array, lane: Lane) -> Found:
+        grid = next(iter(self._network(batch, lane).values()))
+        shape = (len(batch), 15, *(side // STRIDE for side in batch.shape[2:]))
+        if grid.shape != shape:
+            raise CcffError(f"{self._model.graph} gave a grid of shape {grid.shape}, not {shape}")
+        return kernels.gather(grid, math.log(self.propose_from / (1 - self.propose_from)), lane)
 
 
 class YuNetDetector(Detector):
-    """YuNet, as OpenCV runs it."""
+    """YuNet, as OpenCV runs it: on the CPU, whatever the back end."""
 
     smallest, largest, close_up = 24, 160, 160
     propose_from, accept_from = 0.4, 0.7
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, backend: Backend) -> None:
+        super().__init__(backend)
         self._graph = np.fromfile(model.graph, np.uint8)
         self._local = threading.local()
 
-    def _scan(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _scan(self, batch: Array, lane: Lane) -> Found:
         import cv2
 
         size = batch.shape[2], batch.shape[1]
@@ -218,7 +200,7 @@ class YuNetDetector(Detector):
             )
         self._local.net.setInputSize(size)
         found = []
-        for canvas in batch:
+        for canvas in lane.download(batch)[0]:
             rows = self._local.net.detect(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1]
             found.append(np.empty((0, 15)) if rows is None else rows)
         rows = np.concatenate(found, dtype=np.float64)  # x, y, width, height, landmarks, score
@@ -230,5 +212,5 @@ class YuNetDetector(Detector):
 
 def load_detector(model: Model, backend: Backend) -> Detector:
     if model.convention.layout == "yunet":
-        return YuNetDetector(model)
+        return YuNetDetector(model, backend)
     return DenseDetector(model, backend)

@@ -7,3 +7,7 @@ class CcffError(Exception):
 
 class PhotoError(CcffError):
     """One input cannot be used. It gets an `error` row, and the job goes on."""
+
+
+class Unsupported(CcffError):
+    """This back end cannot run here, or cannot run this model. Another one may."""

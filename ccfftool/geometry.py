@@ -48,6 +48,11 @@ def invert(maps: np.ndarray) -> np.ndarray:
     return np.concatenate([linear, -linear @ maps[..., 2:]], -1)
 
 
+def mirrored(maps: np.ndarray, width: float) -> np.ndarray:
+    """The maps of the same crops, flipped left to right."""
+    return maps @ [[-1, 0, width], [0, 1, 0], [0, 0, 1]]
+
+
 def scale_of(maps: np.ndarray) -> np.ndarray:
     """Image pixels per crop pixel."""
     return np.hypot(maps[..., 0, 0], maps[..., 1, 0])
@@ -92,11 +97,20 @@ class Template:
         points = np.array(self.points)
         return similarity(points, midpoints(seen) if len(points) == 2 else seen) * sign.mT
 
+    def scaled(self, factor: float) -> "Template":
+        width, height = (round(side * factor) for side in self.size)
+        return Template((width, height), tuple((x * factor, y * factor) for x, y in self.points))
+
+    def within(self, other: "Template") -> np.ndarray:
+        """The map that cuts this crop from a crop of `other`."""
+        return self.maps(apply(invert(other.maps(VIEW_LANDMARKS)), VIEW_LANDMARKS))
+
 
 # Every view is framed like this, whichever generator made it.
 VIEW = Template((128, 128), ((64.0, 54.0), (64.0, 90.0)))
 # A typical frontal face's landmarks in a view.
 VIEW_LANDMARKS = np.array([[47.5, 54], [80.5, 54], [64, 72], [50, 90], [78, 90]])
+OVAL_CENTRE, OVAL_RADII = (64, 69), (38, 50)  # and its outline
 # InsightFace's template, whose published values put pixel centres on whole numbers.
 ARCFACE = Template(
     (112, 112),

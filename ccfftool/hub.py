@@ -1,10 +1,11 @@
-"""Fetches OpenCV's models from Hugging Face. This is the only code that uses the network."""
+"""Fetches OpenCV's models from Hugging Face."""
 
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import cache
 from .errors import CcffError
 from .files import atomic, sha256
 
@@ -31,8 +32,7 @@ REMOTES = {
 
 
 def cache_path(name: str) -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "ccfftool", REMOTES[name].file)
+    return cache.folder() / REMOTES[name].file
 
 
 def fetch(name: str) -> Path:

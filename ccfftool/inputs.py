@@ -4,12 +4,11 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from .errors import CcffError
+from .errors import CcffError, PhotoError
+from .lanes import Array
 from .layout import holds_views
 
 EXTENSIONS = (
@@ -20,12 +19,11 @@ PathLike = str | os.PathLike[str]
 Stamp = tuple[int, int]  # size in bytes, and modification time in nanoseconds
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
-    """One input: a file, an array, or an error met in looking for files."""
+class Item(NamedTuple):
+    """One input: a file's path, an array, or an error met in looking for one."""
 
     source: str
-    content: Path | np.ndarray | OSError
+    content: str | Array | OSError | PhotoError
     stamp: Stamp = (0, 0)
 
 
@@ -49,12 +47,14 @@ def name_roots(paths: Iterable[PathLike]) -> dict[str, Path]:
     return {as_text(path.relative_to(shared).as_posix()): path for path in roots}
 
 
-def walk(name: str, root: Path, above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[Item]:
+def walk(
+    name: str, root: PathLike, above: frozenset[tuple[int, int]] = frozenset()
+) -> Iterator[Item]:
     """The photos at or under `root`, in name order. Links are followed, but not round a loop."""
     try:
-        about = root.stat()
+        about = os.stat(root)
         if not stat.S_ISDIR(about.st_mode):
-            yield Item(name, root, (about.st_size, about.st_mtime_ns))
+            yield Item(name, os.fspath(root), (about.st_size, about.st_mtime_ns))
             return
         if (here := (about.st_dev, about.st_ino)) in above:
             return
@@ -63,8 +63,9 @@ def walk(name: str, root: Path, above: frozenset[tuple[int, int]] = frozenset())
     except OSError as error:
         yield Item(name or ".", error)
         return
+    lead, folder, above = posixpath.join(name, ""), os.path.join(root, ""), above | {here}
     for child in children:
-        yield from walk(posixpath.join(name, as_text(child)), root / child, above | {here})
+        yield from walk(lead + as_text(child), folder + child, above)
 
 
 def _wanted(entry: os.DirEntry[str]) -> bool:
@@ -77,4 +78,6 @@ def _wanted(entry: os.DirEntry[str]) -> bool:
         target = Path(entry).resolve()
         if any(map(holds_views, (target, *target.parents))):
             return False
-    return not holds_views(Path(entry)) if entry.is_dir() else photo and entry.is_file()
+    if entry.is_dir():
+        return not holds_views(Path(entry))
+    return photo and entry.is_file()

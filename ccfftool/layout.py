@@ -1,11 +1,14 @@
 """The names in a run folder. See docs/run-folder.md."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
-VIEWS, MANIFEST, RECORD = "faces", "manifest", "run.json"
+VIEWS, MASKS, MANIFEST, RECORD = "faces", "masks", "manifest", "run.json"
+PICTURES = (VIEWS, MASKS)
 LOCK, JOURNAL = ".ccfftool.lock", ".ccfftool.journal"
+ROTATED = ".ccfftool.rotated"  # marks a folder that `rotate` wrote
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -18,4 +21,8 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 
 def holds_views(folder: Path) -> bool:
-    return folder.name == VIEWS and read_record(folder.parent) is not None
+    if os.path.lexists(folder / ROTATED):
+        return True
+    if folder.name not in PICTURES or not (record := read_record(folder.parent)):
+        return False
+    return folder.name == VIEWS or bool(record.get("settings", {}).get("masks"))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -12,7 +13,6 @@ from .files import atomic
 from .inputs import Stamp
 from .results import Result
 
-Row = dict[str, Any]
 _FLOATS = pa.list_(pa.float32())
 SCHEMA = pa.schema(
     {
@@ -37,18 +37,48 @@ SCHEMA = pa.schema(
         "source_mtime_ns": pa.int64(),
     }
 )
-_COPIED = ("face", "score", "box", "yaw", "pitch", "roll", "embedding", "identity")
 
 
-def rows_of(result: Result, stamp: Stamp, outputs: Sequence[str]) -> list[Row]:
-    shared: Row = {"source": result.source, "status": result.status, "error": result.error}
-    shared |= {"source_bytes": stamp[0], "source_mtime_ns": stamp[1]}
-    return [
-        shared
-        | {key: getattr(face, key) for key in _COPIED}
-        | {"landmarks": face.landmarks.tolist(), "output": output}
-        for face, output in zip(result.faces, outputs, strict=True)
-    ] or [shared]
+def table_of(
+    results: Sequence[Result], stamps: Sequence[Stamp], outputs: Sequence[str]
+) -> pa.Table:
+    """`outputs` has each face's view, in order."""
+    faces = [face for result in results for face in result.faces]
+    counts = np.array([len(result.faces) for result in results])
+    owners = np.repeat(np.arange(len(results)), counts.clip(1))
+    of_input = {key: [getattr(r, key) for r in results] for key in ("source", "status", "error")}
+    of_input |= {"source_bytes": [s[0] for s in stamps], "source_mtime_ns": [s[1] for s in stamps]}
+    columns = {
+        key: pa.array(values, SCHEMA.field(key).type).take(owners)
+        for key, values in of_input.items()
+    }
+    if faces:
+        has_face = counts[owners] > 0
+        rows = pa.array(has_face.cumsum() - 1, mask=~has_face)
+        columns["output"] = pa.array(outputs).take(rows)
+        for key in ("face", "score", "yaw", "pitch", "roll", "identity", "invented"):
+            columns[key] = pa.array([getattr(f, key) for f in faces], SCHEMA.field(key).type).take(
+                rows
+            )
+        for key in ("box", "landmarks", "embedding"):
+            columns[key] = _lists(np.array([getattr(face, key) for face in faces])).take(rows)
+    empty = {f.name: pa.nulls(len(owners), f.type) for f in SCHEMA if f.name not in columns}
+    return pa.table(columns | empty, SCHEMA)
+
+
+def replaced(table: pa.Table, source: str, rows: pa.Table) -> pa.Table:
+    return pa.concat_tables(
+        [table.filter([s != source for s in table["source"].to_pylist()]), rows]
+    )
+
+
+def _lists(values: np.ndarray) -> pa.Array:
+    nested = pa.array(values.ravel())
+    for length in values.shape[:0:-1]:
+        nested = pa.ListArray.from_arrays(
+            np.arange(0, len(nested) + 1, length, dtype=np.int32), nested
+        )
+    return nested
 
 
 class Manifest:
@@ -59,9 +89,9 @@ class Manifest:
             draft.unlink()
         self._next = 1 + max((int(part.stem[5:]) for part in self._parts()), default=-1)
 
-    def append(self, rows: list[Row]) -> None:
+    def append(self, tables: list[pa.Table]) -> None:
         part, self._next = self._folder / f"part-{self._next:08}.parquet", self._next + 1
-        _write(pa.Table.from_pylist(rows, SCHEMA), part)
+        _write(pa.concat_tables(tables), part)
 
     def read(self, *columns: str) -> Iterator[tuple[Any, ...]]:
         for part in self._parts():

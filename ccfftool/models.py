@@ -16,6 +16,7 @@ from .kernels import RAW, Normalization
 FORMAT = 1
 BUILTIN = Path(__file__).parent / "builtin"
 GRAPH, INT8_GRAPH, CARD = "model.onnx", "model.int8.onnx", "card.json"
+ROTATOR = "rotator"  # the role of a frontal-to-turned generator, and its folder in a run
 Role = Literal["detector", "generator", "embedder"]
 
 
@@ -32,6 +33,7 @@ class Convention:
 
 @dataclass(frozen=True)
 class Model:
+    role: str
     graph: Path
     convention: Convention
     int8: Path | None = None  # the same network, quantized
@@ -50,19 +52,25 @@ def find(role: Role, name: str | os.PathLike[str]) -> Model:
         case _, "builtin":
             return _read_folder(role, BUILTIN / role)
         case "detector", "yunet":
-            return Model(hub.fetch("yunet"), Convention(RAW, layout="yunet"))
+            return Model(role, hub.fetch("yunet"), Convention(RAW, layout="yunet"))
         case "embedder", "sface":
-            return Model(hub.fetch("sface"), Convention(RAW, ARCFACE))
+            return Model(role, hub.fetch("sface"), Convention(RAW, ARCFACE))
     path = Path(name)
     if role == "embedder" and path.suffix.lower() == ".onnx" and path.is_file():
-        return Model(path, Convention(Normalization(), ARCFACE))
+        return Model(role, path, Convention(Normalization(), ARCFACE))
     if (path / CARD).is_file():
         return _read_folder(role, path)
     others = {"detector": "yunet, ", "generator": "", "embedder": "sface, an .onnx file, "}[role]
     raise CcffError(f"no {role} at {path}: give builtin, {others}or a folder that holds {CARD}")
 
 
-def _read_folder(role: Role, folder: Path) -> Model:
+def find_rotator(run: Path) -> Model:
+    if not (run / ROTATOR / CARD).is_file():
+        raise CcffError(f"{run} has no frontal-to-turned generator: give a ccff-gan run")
+    return _read_folder(ROTATOR, run / ROTATOR)
+
+
+def _read_folder(role: str, folder: Path) -> Model:
     try:
         card = json.loads((folder / CARD).read_bytes())
         if card["format"] != FORMAT:
@@ -72,14 +80,16 @@ def _read_folder(role: Role, folder: Path) -> Model:
         if not (folder / GRAPH).is_file():
             raise ValueError(f"it has no {GRAPH}")
         int8 = folder / INT8_GRAPH
-        return Model(folder / GRAPH, _convention(role, card), int8 if int8.is_file() else None)
+        return Model(
+            role, folder / GRAPH, _convention(role, card), int8 if int8.is_file() else None
+        )
     except KeyError as error:
         raise CcffError(f"{folder / CARD} lacks the entry {error}") from error
     except (ValueError, TypeError, OSError) as error:
         raise CcffError(f"cannot use {folder} as the {role}: {error}") from error
 
 
-def _convention(role: Role, card: dict[str, Any]) -> Convention:
+def _convention(role: str, card: dict[str, Any]) -> Convention:
     given = card["input"]
     mean, std = (tuple(float(value) for value in given[key]) for key in ("mean", "std"))
     if len(mean) != 3 or len(std) != 3 or 0 in std or given["channels"] not in ("rgb", "bgr"):
@@ -89,7 +99,7 @@ def _convention(role: Role, card: dict[str, Any]) -> Convention:
         if card["output"]["layout"] not in ("dense", "yunet"):
             raise ValueError("layout is dense or yunet")
         return Convention(norm, layout=card["output"]["layout"])
-    view = _template(card["output"]) if role == "generator" else VIEW
+    view = _template(card["output"]) if role != "embedder" else VIEW
     return Convention(norm, _template(given), bool(given.get("face_right")), view)
 
 

@@ -1,208 +1,227 @@
-"""The path of a photo: decode, detect, align, generate, embed.
+"""The path of a batch of photos: decode, detect, align, generate, embed.
 
-Each worker thread takes a batch of photos the whole way, so its pixels stay in one core's cache.
-The codecs, kernels and networks all release the GIL, so the workers' stages overlap each other
-and the caller's writing.
+One worker takes a batch the whole way. On a CPU its pixels stay in one core's cache, and on a GPU
+they stay on the device between the upload and the download of the views.
 """
 
-import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
-from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
-from . import decoding, geometry, inputs, models, scheduling, stages
-from .detection import BOX, SCORE, landmarks_of, load_detector, sizes_of
-from .errors import PhotoError
-from .inputs import Item, PathLike
+from . import decoding, models, scheduling, stages
+from .backends import Backend
+from .decoding import Picture
+from .detection import BOX, SCORE, centres_of, landmarks_of, load_detector, sizes_of
+from .errors import CcffError, PhotoError
+from .geometry import VIEW
+from .inputs import Item
+from .kernels import Album
+from .lanes import Lane
+from .models import Model, Role
 from .results import Face, Result, Settings
+from .stages import Faces
 
-Input = PathLike | np.ndarray
-BackendName = Literal["auto", "cpu"]
-T = TypeVar("T")
-
-BATCH_PHOTOS, BATCH_FILE_BYTES, BATCH_PIXEL_BYTES, BATCH_FACES = 32, 4 << 20, 16 << 20, 8
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
 
 
-@dataclass
-class _Photo:
+@dataclass(slots=True)
+class Photo:
     item: Item
-    picture: decoding.Picture | None = None
+    picture: Picture | None = None
     error: str | None = None
-    faces: list[Face] = field(default_factory=list)
+    faces: list[Any] = field(default_factory=list)  # what was made of each
 
 
-class Frontalizer:
-    """Loads the models once, then frontalizes any number of photos."""
+@dataclass(frozen=True)
+class Group:
+    """Some faces. `faces` is in pixels of the pictures, and `rows` in those of their sources."""
 
-    def __init__(
-        self,
-        settings: Settings | None = None,
-        *,
-        backend: BackendName = "auto",
-        workers: int | None = None,
-    ) -> None:
-        from .backends.cpu import CpuBackend
+    faces: Faces
+    rows: np.ndarray  # float32 (N, 15), as in detection.py
+    photos: list[Photo]
+    pictures: list[Picture]
 
-        if backend not in get_args(BackendName):
-            raise ValueError(f"backend must be one of {get_args(BackendName)}, not {backend!r}")
-        if workers is not None and workers < 1:
-            raise ValueError(f"workers must be 1 or more, not {workers}")
-        self.settings = settings or Settings()
-        self.workers = workers or scheduling.cores()
-        self.models = {
-            role: models.find(role, getattr(self.settings, role)) for role in get_args(models.Role)
-        }
-        self._backend = CpuBackend(self.workers)
-        self.backend = f"cpu (OpenVINO, {self._backend.precision})"
-        with ThreadPoolExecutor(self.workers) as pool:  # compiling is most of the start-up
-            generate = pool.submit(stages.Generator, self.models["generator"], self._backend)
-            detect = pool.submit(load_detector, self.models["detector"], self._backend)
-            embed = pool.submit(stages.Embedder, self.models["embedder"], self._backend)
-        self._detect, self._generate, self._embed = (
-            detect.result(),
-            generate.result(),
-            embed.result(),
-        )
 
-    def faces(self, photos: Input | Iterable[Input]) -> Iterator[Face]:
-        """Every face, lazily and in order. Raises PhotoError at an input that cannot be read."""
-        for result in self.results(photos):
-            if result.error:
-                raise PhotoError(f"{result.source}: {result.error}")
-            yield from result.faces
+class Pipeline:
+    def __init__(self, settings: Settings, chosen: dict[Role, Model], backend: Backend) -> None:
+        self.settings, self.models, self.backend = settings, chosen, backend
+        self.timings: dict[str, list[float]] | None = None  # `bench` collects each stage's here
+        with ThreadPoolExecutor(
+            min(3, scheduling.cores())
+        ) as pool:  # compiling is most of the start-up
+            generate = pool.submit(stages.Generator, chosen["generator"], backend)
+            detect = pool.submit(load_detector, chosen["detector"], backend)
+            embed = pool.submit(stages.Embedder, chosen["embedder"], backend)
+        self.detect, self.generate, self.embed = detect.result(), generate.result(), embed.result()
 
-    def results(self, photos: Input | Iterable[Input]) -> Iterator[Result]:
-        """A result for each photo, lazily and in order. Inputs are files, folders or arrays."""
-        return self.stream(_items(photos), lambda item, result: result)
+    def __call__(self, items: list[Item]) -> list[Result]:
+        return [
+            Result(p.item.source, tuple(p.faces), p.error)
+            for p in self.run(items, self._frontalize)
+        ]
 
-    def stream(
-        self, items: Iterable[Item], finish: Callable[[Item, Result], T]
-    ) -> Generator[T, None, None]:
-        """The results, each passed through `finish` while still on its worker thread."""
+    def run(self, items: list[Item], describe: Callable[[Group], None]) -> list[Photo]:
+        """Find the wanted faces, and have `describe` add to their photos' `faces`."""
+        done: list[Photo] = []
+        decoded = scheduling.batches(map(self._decode, items), self._weight)
+        while True:
+            with self.timed("decode"):
+                photos = next(decoded, None)
+            if photos is None:
+                return done
+            self._attempt([photo for photo in photos if photo.picture], describe)
+            for photo in photos:
+                photo.picture = None
+            done += photos
 
-        def work(batch: list[Item]) -> list[T]:
-            decoded = scheduling.batches(map(self._decode, batch), _pixel_weight)
-            results = chain.from_iterable(map(self._process, decoded))
-            return list(map(finish, batch, results))
+    def _attempt(self, photos: list[Photo], describe: Callable[[Group], None]) -> None:
+        """When the device runs out of memory, try again in smaller batches."""
+        try:
+            if photos:
+                with self.backend.lane() as lane:
+                    for group in self._locate(photos, lane):
+                        describe(group)
+            return
+        except MemoryError as error:
+            if not self.backend.shrink() and len(photos) == 1:
+                raise CcffError(
+                    f"there is not enough memory for {photos[0].item.source}"
+                ) from error
+        for photo in photos:
+            photo.faces.clear()
+        self._attempt(photos[: len(photos) // 2], describe)
+        self._attempt(photos[len(photos) // 2 :], describe)
 
-        jobs = scheduling.batches(items, _item_weight)
-        for finished in scheduling.ordered_map(work, jobs, self.workers):
-            yield from finished
-
-    def _decode(self, item: Item, shrink: float | None = None) -> _Photo:
+    def _decode(self, item: Item, shrink: float | None = None) -> Photo:
         def may_shrink(long_side: int) -> float:
             return shrink or self.settings.face_height(long_side) / SCAN_HEIGHT
 
         if isinstance(item.content, OSError):
-            return _Photo(item, error=f"cannot read it: {item.content.strerror}")
+            return Photo(item, error=f"cannot read it: {item.content.strerror}")
+        if isinstance(item.content, PhotoError):
+            return Photo(item, error=str(item.content))
         try:
-            if isinstance(item.content, np.ndarray):
-                return _Photo(item, decoding.from_array(item.content))
-            return _Photo(item, decoding.decode(item.content, may_shrink))
+            if isinstance(item.content, str):
+                return Photo(item, decoding.decode(item.content, may_shrink))
+            return Photo(item, decoding.from_array(item.content))
         except PhotoError as error:
-            return _Photo(item, error=str(error))
+            return Photo(item, error=str(error))
 
-    def _process(self, photos: list[_Photo]) -> list[Result]:
-        readable = [(photo, photo.picture) for photo in photos if photo.picture]
-        found = self._detect(
-            [picture.pixels for _, picture in readable],
-            [self.settings.face_height(p.long_side) / p.scale for _, p in readable],
+    def _locate(self, photos: list[Photo], lane: Lane) -> Iterator[Group]:
+        """The wanted faces, each in a picture sharp enough for its view."""
+        with self.timed("detect"):
+            pictures = [photo.picture for photo in photos if photo.picture]
+            album = Album(lane.upload("photos", [picture.pixels for picture in pictures]), lane)
+            scales, sizes = np.array([picture.scale for picture in pictures]), album.sizes
+            heights = list(map(self.settings.face_height, (sizes.max(1) * scales).tolist()))
+            owners, rows = self._choose(*self.detect(album, heights / scales), sizes)
+            rows = rows * np.where(np.arange(15) == 4, 1, scales[owners, None])
+
+        shrinks = np.full(len(photos), np.inf)
+        wanted = VIEW_HEIGHT * self.settings.size / VIEW.size[0]
+        np.minimum.at(shrinks, owners, np.maximum(1, sizes_of(rows).max(1) / wanted))
+        coarse = scales > 1.01 * shrinks
+        yield from self._groups(
+            album, owners[~coarse[owners]], rows[~coarse[owners]], photos, pictures
         )
-        queue = chain.from_iterable(
-            self._choose(*pair, faces) for pair, faces in zip(readable, found, strict=True)
-        )
-        for batch in scheduling.batches(queue, lambda _: 1 / BATCH_FACES):
-            self._frontalize(*zip(*batch, strict=True))
-        return [Result(photo.item.source, tuple(photo.faces), photo.error) for photo in photos]
+        for n in np.flatnonzero(coarse):
+            with self.timed("decode"):
+                sharper = self._decode(photos[n].item, shrinks[n])
+            photos[n].error = sharper.error
+            if sharper.picture:
+                album, own = (
+                    Album(lane.upload("sharper", [sharper.picture.pixels]), lane),
+                    rows[owners == n],
+                )
+                yield from self._groups(
+                    album, np.zeros(len(own), int), own, [photos[n]], [sharper.picture]
+                )
 
     def _choose(
-        self, photo: _Photo, picture: decoding.Picture, faces: np.ndarray
-    ) -> list[tuple[_Photo, decoding.Picture, np.ndarray]]:
-        """The wanted faces, in source pixels, each with a picture sharp enough for its view."""
-        if not len(faces):
-            return []
-        centres = (faces[:, :2] + faces[:, 2:4]) / 2
+        self, owners: np.ndarray, rows: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         match self.settings.faces:
             case "all":
-                faces = faces[centres[:, 0].argsort()]
+                order = np.lexsort([centres_of(rows)[:, 0], owners])
+                return owners[order], rows[order]
             case "largest":
-                faces = faces[[sizes_of(faces).prod(1).argmax()]]
+                cost = -sizes_of(rows).prod(1)
             case "central":
-                middle = np.array(picture.pixels.shape[1::-1]) / 2
-                faces = faces[[np.linalg.norm(centres - middle, axis=1).argmin()]]
-        faces = faces * np.where(np.arange(15) == 4, 1, picture.scale)
-        shrink = max(1, sizes_of(faces).max(1).min() / VIEW_HEIGHT)
-        if picture.scale > 1.01 * shrink:
-            sharper = self._decode(photo.item, shrink)
-            if sharper.picture is None:
-                photo.error = sharper.error
-                return []
-            picture = sharper.picture
-        return [(photo, picture, face) for face in faces]
+                cost = np.linalg.norm(centres_of(rows) - sizes[owners] / 2, axis=1)
+        owners, first = np.unique(owners[order := np.lexsort([cost, owners])], return_index=True)
+        return owners, rows[order[first]]
 
-    def _frontalize(
+    def _groups(
         self,
-        photos: tuple[_Photo, ...],
-        pictures: tuple[decoding.Picture, ...],
-        rows: tuple[np.ndarray, ...],
-    ) -> None:
-        found, images = np.array(rows, np.float32), [picture.pixels for picture in pictures]
-        landmarks = landmarks_of(found) / [[[picture.scale]] for picture in pictures]
-        views, poses = self._generate(images, landmarks)
-        if poses is None:
-            poses = self._builtin_generator(images, landmarks)[1]
-            assert poses is not None
-        in_view = np.broadcast_to(geometry.VIEW_LANDMARKS, landmarks.shape)
-        vectors = self._embed([*images, *views], np.concatenate([landmarks, in_view]))
-        sources, frontals = vectors[: len(images)], vectors[len(images) :]
-        for photo, row, pose, view, vector, identity in zip(
-            photos, found, poses.tolist(), views, sources, np.vecdot(sources, frontals), strict=True
-        ):
-            yaw, pitch, roll = pose
-            photo.faces.append(
-                Face(
-                    photo.item.source,
-                    len(photo.faces),
-                    float(row[SCORE]),
-                    row[BOX],
-                    landmarks_of(row),
-                    yaw,
-                    pitch,
-                    roll,
-                    view,
-                    vector,
-                    min(float(identity), 1.0),
-                )
+        album: Album,
+        owners: np.ndarray,
+        rows: np.ndarray,
+        photos: list[Photo],
+        pictures: list[Picture],
+    ) -> Iterator[Group]:
+        most = self.backend.limits.faces
+        for start in range(0, len(rows), most):
+            index, part = (
+                owners[start : start + most],
+                rows[start : start + most].astype(np.float32),
+            )
+            own = [pictures[n] for n in index.tolist()]
+            landmarks = (
+                landmarks_of(part) / np.array([picture.scale for picture in own])[:, None, None]
+            )
+            yield Group(
+                Faces(album, index, landmarks), part, [photos[n] for n in index.tolist()], own
             )
 
+    def _frontalize(self, group: Group) -> None:
+        faces, rows, side, masked = group.faces, group.rows, self.settings.size, self.settings.masks
+        with self.timed("generate"):
+            wanted = ("pose", "source", *["blend"] * (masked or side != VIEW.size[0]))
+            turned = self.generate(faces, wanted)
+        with self.timed("embed"):
+            sources, frontals = self.embed(faces, turned.framed)
+        with self.timed("describe"):
+            told = {"pose", "source"} <= turned.outputs.keys()
+            seen = turned if told else self.builtin_generator(faces, ("pose", "source"))
+            poses = (turned if "pose" in turned.outputs else seen).poses()
+            sizes = faces.album.sizes[faces.owners]
+            views: Any = turned.views
+            masks: Any = repeat(None)
+            if masked or side != VIEW.size[0]:
+                from . import detail  # OpenCV is slow to import
+
+                views = views if side == VIEW.size[0] else detail.enlarged(turned, faces, side)
+                masks = detail.masks(turned, seen, sizes, side) if masked else masks
+            identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
+            columns = rows[SCORE].tolist(), rows[BOX], landmarks_of(rows), *poses.T.tolist(), views
+            columns += sources, identities, seen.invented(sizes).tolist(), masks
+            for photo, *fields in zip(group.photos, *columns, strict=False):
+                photo.faces.append(Face(photo.item.source, len(photo.faces), *fields))
+
     @cached_property
-    def _builtin_generator(self) -> stages.Generator:
-        """Gives the pose when the chosen generator does not."""
-        return stages.Generator(models.find("generator", "builtin"), self._backend)
+    def builtin_generator(self) -> stages.Generator:
+        """It knows a face's pose, shape and hidden parts, when the chosen generator does not."""
+        builtin = models.find("generator", "builtin")
+        return (
+            self.generate
+            if builtin == self.models["generator"]
+            else stages.Generator(builtin, self.backend)
+        )
 
+    def _weight(self, photo: Photo) -> float:
+        return photo.picture.pixels.nbytes / self.backend.limits.pixel_bytes if photo.picture else 0
 
-def _items(photos: Input | Iterable[Input]) -> Iterator[Item]:
-    one_image = isinstance(photos, np.ndarray) and photos.ndim in (2, 3)
-    several: Any = [photos] if one_image or isinstance(photos, str | os.PathLike) else photos
-    for number, photo in enumerate(several):
-        if isinstance(photo, np.ndarray):
-            # A copy, because the caller may refill its buffer before a worker reads it.
-            yield Item(str(number), np.array(photo, order="C"), (photo.nbytes // 8, 0))
-        else:
-            yield from inputs.walk(inputs.as_text(Path(photo).as_posix()), Path(photo))
-
-
-def _item_weight(item: Item) -> float:
-    return max(1 / BATCH_PHOTOS, item.stamp[0] / BATCH_FILE_BYTES)
-
-
-def _pixel_weight(photo: _Photo) -> float:
-    return photo.picture.pixels.nbytes / BATCH_PIXEL_BYTES if photo.picture else 0
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        if self.timings is not None:
+            self.timings.setdefault(stage, []).append(time.perf_counter() - started)

@@ -7,28 +7,31 @@ from typing import Any
 
 from .errors import CcffError
 from .files import atomic
-from .layout import MANIFEST, RECORD, VIEWS, read_record
+from .layout import MANIFEST, MASKS, RECORD, VIEWS, read_record
 
 FORMAT = 1
+IMPLIED = {"size": 128, "masks": False}  # the settings of a record that does not give them
 
 
 def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
     """Record what this run is, or refuse a folder that holds anything else."""
     here, advice = folder.resolve(), "Use another --out folder."
+    pictures = [VIEWS, *[MASKS] * facts["settings"]["masks"]]
     for root in roots.values():
-        if root.resolve().is_relative_to(here / VIEWS):
+        if any(root.resolve().is_relative_to(here / name) for name in pictures):
             raise CcffError(f"the input {root} is where this run puts its views. {advice}")
     places = {
         name: [str(root.resolve()), os.path.relpath(root.resolve(), here)]
         for name, root in roots.items()
     }
     if (record := read_record(folder)) is None:
-        for path in (folder / RECORD, folder / VIEWS, folder / MANIFEST):
+        for path in (folder / name for name in (RECORD, *pictures, MANIFEST)):
             if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
                 raise CcffError(f"{path} exists, and is not part of a ccfftool run. {advice}")
     else:
         if record["format"] != FORMAT:
             raise CcffError(f"{folder} has format {record['format']}; this release reads {FORMAT}")
+        record["settings"] = IMPLIED | record["settings"]
         changes = [
             f"another {key}" if group == "models" else f"{key} = {record[group][key]}"
             for group, entries in facts.items()

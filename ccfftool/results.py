@@ -9,6 +9,7 @@ from .inputs import PathLike
 
 Selection = Literal["all", "largest", "central"]
 SMALLEST_FACE = 12
+SIZES = (128, 256, 512)
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,16 @@ class Settings:
     detector: PathLike = "builtin"
     generator: PathLike = "builtin"
     embedder: PathLike = "builtin"
+    size: int = 128  # of a view
+    masks: bool = False
 
     def __post_init__(self) -> None:
         if self.faces not in get_args(Selection):
             raise ValueError(f"faces must be one of {get_args(Selection)}, not {self.faces!r}")
         if self.min_face is not None and self.min_face < SMALLEST_FACE:
             raise ValueError(f"min_face must be {SMALLEST_FACE} or more, not {self.min_face}")
+        if self.size not in SIZES:
+            raise ValueError(f"size must be one of {SIZES}, not {self.size}")
 
     def face_height(self, long_side: float) -> float:
         """The smallest face to look for in a photo."""
@@ -44,9 +49,11 @@ class Face:
     yaw: float  # positive toward the picture's right
     pitch: float  # positive up
     roll: float  # positive clockwise
-    view: np.ndarray  # uint8 (128, 128, 3) RGB
+    view: np.ndarray  # uint8 (size, size, 3) RGB
     embedding: np.ndarray  # float32, unit length, of the source face
     identity: float  # the cosine between the source face and its view
+    invented: float  # the share of the frontal face that the photo did not show
+    mask: np.ndarray | None  # if asked for: uint8 (size, size), 255 where the view is invented
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -30,17 +31,28 @@ def batches(items: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T
 
 
 def ordered_map(
-    work: Callable[[T], U], jobs: Iterable[T], workers: int
+    work: Callable[[T], U],
+    jobs: Iterable[T],
+    workers: int,
+    waiting: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Generator[U, None, None]:
-    """Like map(), on threads. It reads only a few jobs ahead of its consumer."""
+    """Like map(), on threads. It reads only a few jobs ahead of its consumer.
+
+    The consumer's thread holds `waiting` whenever it is only waiting for a result.
+    """
+
+    def oldest() -> U:
+        with waiting():
+            return running.popleft().result()
+
     pool = ThreadPoolExecutor(workers, "ccfftool")
     running: deque[Future[U]] = deque()
     try:
         for job in jobs:
             running.append(pool.submit(work, job))
             while running and (running[0].done() or len(running) >= 3 * workers):
-                yield running.popleft().result()
+                yield oldest()
         while running:
-            yield running.popleft().result()
+            yield oldest()
     finally:
         pool.shutdown(cancel_futures=True)

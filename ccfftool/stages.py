@@ -1,64 +1,123 @@
-"""The generator and embedder stages. Each takes a batch of images, with one face in each."""
+"""The generator and embedder stages. Each takes faces as their images' numbers and landmarks."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from . import geometry, kernels
 from .backends import Backend
 from .errors import CcffError
-from .geometry import VIEW
+from .geometry import OVAL_CENTRE, OVAL_RADII, VIEW, Template
+from .kernels import Album
+from .lanes import Array
 from .models import Model
+
+
+class Faces(NamedTuple):
+    album: Album
+    owners: np.ndarray
+    landmarks: np.ndarray  # (N, 5, 2)
+
+
+@dataclass(frozen=True)
+class Turned:
+    """A generator's work. docs/models.md defines its further outputs, which are as it gave them."""
+
+    views: np.ndarray  # uint8 (N, 128, 128, 3)
+    framed: Faces  # the views, still on the lane
+    template: Template
+    maps: np.ndarray  # of the crops that it was given
+    mirror: np.ndarray
+    outputs: dict[str, np.ndarray]
+
+    def poses(self) -> np.ndarray:
+        """(N, 3) yaw, pitch and roll in the photo."""
+        pose = self.outputs["pose"] * np.where(self.mirror[:, None], [-1, 1, -1], 1)
+        tilt = np.degrees(np.arctan2(-self.maps[:, 0, 1], self.maps[:, 1, 1]))
+        pose[:, 2] = (pose[:, 2] + tilt + 180) % 360 - 180
+        return pose
+
+    def shown(self, sizes: np.ndarray, cells: np.ndarray | slice = np.s_[:]) -> np.ndarray:
+        """(N, K): how well photos of these sizes show each of these cells of the frontal view."""
+        source = self.outputs["source"]
+        source = source.reshape(len(source), 3, -1)[..., cells]
+        spots = self.maps[..., :2] @ source[:, :2] + self.maps[..., 2:]
+        return source[:, 2] * ((spots >= 0) & (spots <= sizes[..., None])).all(1)
+
+    def invented(self, sizes: np.ndarray) -> np.ndarray:
+        """(N,): the share of each frontal face that its photo does not show."""
+        side = self.outputs["source"].shape[-1]
+        y, x = (np.mgrid[:side, :side] + 0.5) * VIEW.size[0] / side
+        on_face = (
+            np.hypot((x - OVAL_CENTRE[0]) / OVAL_RADII[0], (y - OVAL_CENTRE[1]) / OVAL_RADII[1])
+            < 0.9
+        )
+        return 1 - self.shown(sizes, np.flatnonzero(on_face)[::3]).mean(1)
 
 
 class Generator:
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._network = model, backend.load(model.graph, model.int8)
+        self._model, self._network = model, backend.load(model)
+        self._reframing = VIEW.within(model.convention.view)
 
-    def __call__(
-        self, images: Sequence[np.ndarray], landmarks: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Views (N, 128, 128, 3), and (N, 3) yaw, pitch and roll if the model gives them."""
-        c = self._model.convention
+    def __call__(self, faces: Faces, wanted: tuple[str, ...]) -> Turned:
+        """`wanted` names the further outputs to fetch, if the model has them."""
+        c, (album, index, landmarks) = self._model.convention, faces
+        lane, count, numbers = album.lane, len(index), np.arange(len(index))
         mirror = geometry.looks_left(landmarks) & c.face_right
         maps = c.template.maps(landmarks, mirror)
-        outputs = self._network(kernels.align(images, maps, c.template.size, c.norm))
-        pose = outputs.pop("pose", None)
-        batch = next(iter(outputs.values()))
-        _check(self._model, batch, (len(images), 3, *c.view.size[::-1]))
-        views = kernels.pack(batch, mirror.tolist(), c.norm)
+        outputs = self._network(album.align(index, maps, c.template.size, c.norm), lane)
+        batch = next(output for name, output in outputs.items() if name not in _FURTHER)
+        _check(self._model, batch, (count, 3, *c.view.size[::-1]))
+        views = kernels.pack(batch, mirror.tolist(), c.norm, lane)
         if c.view != VIEW:
-            own = geometry.apply(
-                geometry.invert(c.view.maps(geometry.VIEW_LANDMARKS)), geometry.VIEW_LANDMARKS
+            views = Album([views], lane).align(
+                numbers, np.tile(self._reframing, (count, 1, 1)), VIEW.size
             )
-            views = kernels.align(
-                list(views), np.tile(VIEW.maps(own), (len(views), 1, 1)), VIEW.size
-            )
-        if pose is not None:
-            _check(self._model, pose, (len(images), 3))
-            pose = pose * np.where(mirror[:, None], [-1, 1, -1], 1)
-            tilt = np.degrees(np.arctan2(-maps[:, 0, 1], maps[:, 1, 1]))
-            pose[:, 2] = (pose[:, 2] + tilt + 180) % 360 - 180
-        return views, pose
+        further = {name: outputs[name] for name in wanted if name in outputs}
+        # On a GPU, fetching every view twice to look for NaN would cost more than making it.
+        pixels, sample, *rest = lane.download(
+            views, batch[:1] if lane.stream else batch, *further.values()
+        )
+        _check_finite(self._model, sample, *rest)
+        for name, output in further.items():
+            _check(self._model, output, (count, *_FURTHER[name]))
+        framed = Faces(
+            Album([views], lane), numbers, np.broadcast_to(geometry.VIEW_LANDMARKS, landmarks.shape)
+        )
+        return Turned(
+            pixels, framed, c.template, maps, mirror, dict(zip(further, rest, strict=True))
+        )
+
+
+_FURTHER = {"pose": (3,), "source": (3, 32, 32), "blend": (2, 64, 64), "shape": (468, 3)}
 
 
 class Embedder:
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._network = model, backend.load(model.graph, model.int8)
+        self._model, self._network = model, backend.load(model)
 
-    def __call__(self, images: Sequence[np.ndarray], landmarks: np.ndarray) -> np.ndarray:
-        """Unit vectors (N, D)."""
-        c = self._model.convention
-        maps = c.template.maps(landmarks, geometry.looks_left(landmarks) & c.face_right)
-        outputs = self._network(kernels.align(images, maps, c.template.size, c.norm))
-        vectors = next(iter(outputs.values())).astype(np.float32).reshape(len(images), -1)
+    def __call__(self, *groups: Faces) -> list[np.ndarray]:
+        """Unit vectors (N, D) for each group. They all run as one batch."""
+        c, lane = self._model.convention, groups[0].album.lane
+        ends = np.cumsum([len(group.owners) for group in groups]).tolist()
+        batch = lane.buffer("input", (ends[-1], 3, *c.template.size[::-1]))
+        for (album, index, landmarks), end in zip(groups, ends, strict=True):
+            maps = c.template.maps(landmarks, geometry.looks_left(landmarks) & c.face_right)
+            album.align(index, maps, c.template.size, c.norm, out=batch[end - len(index) : end])
+        (vectors,) = lane.download(next(iter(self._network(batch, lane).values())))
+        vectors = vectors.astype(np.float32).reshape(ends[-1], -1)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        _check(self._model, vectors, vectors.shape)
-        return vectors
+        _check_finite(self._model, vectors)
+        return np.split(vectors, ends[:-1])
 
 
-def _check(model: Model, output: np.ndarray, shape: tuple[int, ...]) -> None:
+def _check(model: Model, output: Array, shape: tuple[int, ...]) -> None:
     if output.shape != shape or output.dtype != np.float32:
         raise CcffError(f"{model.graph} gave {output.dtype} {output.shape}, not float32 {shape}")
-    if not np.isfinite(output).all():
+
+
+def _check_finite(model: Model, *outputs: np.ndarray) -> None:
+    if not all(np.isfinite(output).all() for output in outputs):
         raise CcffError(f"{model.graph} gave values that are not finite")

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from .layout import VIEWS
+from .layout import MASKS, VIEWS
 
 Format = Literal["jpg", "png"]
 _CREATOR = 'xmp:CreatorTool="ccfftool"'
@@ -20,7 +20,7 @@ _XMP = (
     ' xmlns:dc="http://purl.org/dc/elements/1.1/"'
     f" {_CREATOR} Iptc4xmpExt:DigitalSourceType="
     '"http://cv.iptc.org/newscodes/digitalsourcetype/compositeWithTrainedAlgorithmicMedia">'
-    '<dc:description><rdf:Alt><rdf:li xml:lang="x-default">A synthetic frontal view.</rdf:li>'
+    '<dc:description><rdf:Alt><rdf:li xml:lang="x-default">A synthetic view of a face.</rdf:li>'
     "</rdf:Alt></dc:description></rdf:Description></rdf:RDF></x:xmpmeta>"
 )
 _PNG_INFO = PngImagePlugin.PngInfo()
@@ -29,13 +29,24 @@ _LONGEST_NAME = 240  # bytes; file systems allow 255
 
 
 def view_path(source: str, face: int, format: Format) -> str:
+    return f"{VIEWS}/{picture_path(source, str(face), format)}"
+
+
+def picture_path(source: str, ending: str, format: Format) -> str:
     """The source's whole name is kept, so that a.jpg and a.png never collide."""
-    *folders, name = map(_fitted, source.split("/"))
-    return "/".join([VIEWS, *folders, f"{name}_{face}.{format}"])
+    *folders, name = source.split("/")
+    room = min(_LONGEST_NAME, 250 - len(ending))
+    return "/".join(
+        [*(_fitted(f, _LONGEST_NAME) for f in folders), f"{_fitted(name, room)}_{ending}.{format}"]
+    )
 
 
-def _fitted(name: str) -> str:
-    if len(raw := name.encode()) <= _LONGEST_NAME:
+def mask_path(view: str) -> str:
+    return f"{MASKS}{view[len(VIEWS) : -3]}png"
+
+
+def _fitted(name: str, room: int) -> str:
+    if len(raw := name.encode()) <= room:
         return name
     return f"{raw[:200].decode(errors='ignore')}~{hashlib.sha256(raw).hexdigest()[:16]}"
 

@@ -1,5 +1,6 @@
 #include <cuda_runtime.h>
 
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -9,6 +10,8 @@ namespace ccff {
 namespace {
 
 void check(cudaError_t status) {
+  if (status != cudaSuccess) cudaGetLastError();  // or the next launch would report it again
+  if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
   if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
@@ -41,6 +44,11 @@ void launch_cuda(Op op, const std::vector<Item>& items, uintptr_t handle) {
 template void launch_cuda(Align, const std::vector<Source>&, uintptr_t);
 template void launch_cuda(Resize, const std::vector<Source>&, uintptr_t);
 template void launch_cuda(Pack, const std::vector<Planes>&, uintptr_t);
+template void launch_cuda(Gather, const std::vector<Planes>&, uintptr_t);
+
+void clear_cuda(void* data, size_t bytes, uintptr_t stream) {
+  check(cudaMemsetAsync(data, 0, bytes, reinterpret_cast<cudaStream_t>(stream)));
+}
 
 // With no driver the call fails and leaves the count unwritten.
 int cuda_devices() {

@@ -1,6 +1,7 @@
 // Runs a per-pixel operation from pixel.h over a whole batch.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -23,6 +24,8 @@ void launch_cpu(const Op& shared, const std::vector<Item>& items) {
 // One kernel launch on `stream`. Returns without waiting for it.
 template <class Op, class Item>
 void launch_cuda(Op op, const std::vector<Item>& items, uintptr_t stream);
+
+void clear_cuda(void* data, size_t bytes, uintptr_t stream);
 
 int cuda_devices();
 

@@ -1,69 +1,18 @@
 // ccfftool._kernels: checks its arguments, then runs a batch with the GIL released.
-// Arrays are all on the host (buffer protocol) or all on a GPU (__cuda_array_interface__).
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
+// A call's pixel arrays are all on the host or all on a GPU.
 #include <array>
 #include <optional>
-#include <string>
 
+#include "arrays.h"
+#include "boxes.h"
 #include "launch.h"
 #include "raster.h"
 
-namespace py = pybind11;
 using namespace ccff;
 
 namespace {
 
-template <class T>
-using Dense = py::array_t<T, py::array::c_style | py::array::forcecast>;
 using Triple = std::array<float, 3>;
-using Dims = std::vector<py::ssize_t>;
-
-void require(bool holds, const char* message) {
-  if (!holds) throw py::value_error(message);
-}
-
-struct Array {
-  void* data;
-  Dims shape, strides;
-  int item;  // bytes per element: 1 for uint8, 4 for float32
-  bool device;
-
-  Array(py::handle object, bool writable) : device(!PyObject_CheckBuffer(object.ptr())) {
-    std::string type;
-    if (device) {
-      const py::dict face = object.attr("__cuda_array_interface__");
-      const auto [address, readonly] = face["data"].cast<std::pair<uintptr_t, bool>>();
-      require(!(writable && readonly), "the output is read-only");
-      data = reinterpret_cast<void*>(address);
-      shape = face["shape"].cast<Dims>();
-      if (face.contains("strides") && !face["strides"].is_none()) strides = face["strides"].cast<Dims>();
-      type = face["typestr"].cast<std::string>();
-    } else {
-      const auto info = py::reinterpret_borrow<py::buffer>(object).request(writable);
-      data = info.ptr, shape = info.shape, strides = info.strides, type = info.format;
-    }
-    item = type == "B" || type == "|u1" ? 1 : type == "f" || type == "<f4" ? 4 : 0;
-    require(item != 0, "arrays must be uint8 or float32");
-    if (strides.empty()) strides = packed();
-  }
-
-  Dims packed() const {
-    Dims steps(shape.size(), item);
-    for (int axis = int(shape.size()) - 2; axis >= 0; --axis) steps[axis] = steps[axis + 1] * shape[axis + 1];
-    return steps;
-  }
-
-  bool packed_from(size_t first) const {
-    const Dims steps = packed();
-    for (size_t axis = first; axis < shape.size(); ++axis) {
-      if (shape[axis] > 1 && strides[axis] != steps[axis]) return false;
-    }
-    return true;
-  }
-};
 
 Target target_of(const Array& out, size_t count, Triple mean, Triple deviation, bool bgr) {
   const bool planar = out.item == 4;
@@ -73,20 +22,6 @@ Target target_of(const Array& out, size_t count, Triple mean, Triple deviation, 
   if (bgr) std::swap(mean[0], mean[2]), std::swap(deviation[0], deviation[2]);
   return {out.data, int(out.shape[1 + planar]), int(out.shape[2 + planar]), planar, bgr,
           {mean[0], mean[1], mean[2]}, {1 / deviation[0], 1 / deviation[1], 1 / deviation[2]}};
-}
-
-std::vector<Source> sources_of(const py::tuple& images, const Array& out) {
-  std::vector<Source> sources;
-  for (const py::handle object : images) {
-    const Array image(object, false);
-    require(image.item == 1 && image.shape.size() == 3 && image.shape[2] == 3 && image.packed_from(1),
-            "an image must be uint8 (H, W, 3) with contiguous rows");
-    require(image.shape[0] > 0 && image.shape[1] > 0, "an image is empty");
-    require(image.device == out.device, "images and output must be on the same device");
-    sources.push_back({static_cast<const uint8_t*>(image.data), image.strides[0], int(image.shape[0]),
-                       int(image.shape[1]), {}, 1, {}});
-  }
-  return sources;
 }
 
 template <class Op, class Item>
@@ -101,11 +36,10 @@ void launch(const Op& op, const std::vector<Item>& items, bool device, [[maybe_u
 #endif
 }
 
-// `images` is a tuple so that no other thread can free one while the GIL is released.
-void align(const py::tuple& images, const Dense<double>& maps, const py::object& output, Triple mean,
-           Triple deviation, bool bgr, std::optional<float> fill, uintptr_t stream) {
+void align(const Images& images, const Dense<int64_t>& index, const Dense<double>& maps, const py::object& output,
+           Triple mean, Triple deviation, bool bgr, std::optional<float> fill, uintptr_t stream) {
   const Array out(output, true);
-  auto sources = sources_of(images, out);
+  auto sources = images.pick(index, out);
   require(maps.ndim() == 3 && size_t(maps.shape(0)) == sources.size() && maps.shape(1) == 2 && maps.shape(2) == 3,
           "maps must be (N, 2, 3)");
   for (py::ssize_t k = 0; k < maps.size(); ++k) {
@@ -116,16 +50,23 @@ void align(const py::tuple& images, const Dense<double>& maps, const py::object&
   launch(op, sources, out.device, stream);
 }
 
-void resize(const py::tuple& images, const Dense<double>& steps, const py::object& output, Triple mean,
-            Triple deviation, bool bgr, float fill, uintptr_t stream) {
+void resize(const Images& images, const Dense<int64_t>& index, const Dense<int64_t>& windows,
+            const Dense<double>& steps, const py::object& output, Triple mean, Triple deviation, bool bgr,
+            float fill, uintptr_t stream) {
   const Array out(output, true);
-  auto sources = sources_of(images, out);
+  auto sources = images.pick(index, out);
   require(steps.ndim() == 2 && size_t(steps.shape(0)) == sources.size() && steps.shape(1) == 2,
           "steps must be (N, 2)");
+  require(size_t(windows.size()) == 4 * sources.size(), "windows must be (N, 4)");
   for (size_t n = 0; n < sources.size(); ++n) {
     const double x = steps.at(n, 0), y = steps.at(n, 1);
     require(x > 1e-3 && y > 1e-3 && x < kFarthest && y < kFarthest, "steps must be positive and in range");
-    sources[n].m[0] = fixed(x), sources[n].m[4] = fixed(y);
+    Source& s = sources[n];
+    const int64_t* w = windows.data() + 4 * n;
+    require(w[0] >= 0 && w[1] >= 0 && w[2] > w[0] && w[3] > w[1] && w[2] <= s.width && w[3] <= s.height,
+            "a window must lie within its image");
+    s.data += w[1] * s.stride + w[0] * 3, s.width = int(w[2] - w[0]), s.height = int(w[3] - w[1]);
+    s.m[0] = fixed(x), s.m[4] = fixed(y);
   }
   launch(Resize{fill, target_of(out, sources.size(), mean, deviation, bgr)}, sources, out.device, stream);
 }
@@ -142,6 +83,46 @@ void pack(const py::object& input, const std::vector<bool>& mirror, const py::ob
     items.push_back({static_cast<const float*>(batch.data) + n * 3 * target.height * target.width, mirror[n]});
   }
   launch(Pack{target}, items, out.device, stream);
+}
+
+void gather(const py::object& input, float logit, const py::object& output, uintptr_t stream) {
+  const Array grid(input, false), out(output, true);
+  require(grid.item == 4 && grid.shape.size() == 4 && grid.shape[1] == Gather::kChannels && grid.packed_from(0),
+          "the grid must be contiguous float32 (N, 15, H, W)");
+  const py::ssize_t plane = grid.shape[2] * grid.shape[3], cells = grid.shape[0] * plane;
+  require(cells < (1 << 24) && out.item == 4 && out.packed_from(0) && out.device == grid.device &&
+              out.shape == Dims{cells + 1, Gather::kRow},
+          "the output must be contiguous float32 (cells + 1, 16), on the grid's device");
+  std::vector<Planes> items;
+  for (py::ssize_t n = 0; n < grid.shape[0]; ++n) {
+    items.push_back({static_cast<const float*>(grid.data) + n * Gather::kChannels * plane, false});
+  }
+  if (!out.device) *static_cast<float*>(out.data) = 0;
+#ifdef CCFF_CUDA
+  if (out.device) clear_cuda(out.data, Gather::kRow * sizeof(float), stream);
+#endif
+  const Target rows{out.data, int(grid.shape[2]), int(grid.shape[3]), true, false, {}, {}};
+  launch(Gather{logit, rows}, items, out.device, stream);
+}
+
+Faces faces_of(const Dense<int64_t>& owners, const Dense<double>& rows) {
+  require(rows.ndim() == 2 && rows.shape(1) == Faces::kRow && owners.size() == rows.shape(0),
+          "faces must be (N, 15), with an owner each");
+  require(std::is_sorted(owners.data(), owners.data() + owners.size()), "owners must be in order");
+  return {owners.data(), rows.data(), size_t(owners.size())};
+}
+
+Dense<int64_t> suppressed(const Dense<int64_t>& owners, const Dense<double>& rows, double most) {
+  const auto kept = suppress(faces_of(owners, rows), most);
+  return Dense<int64_t>(py::ssize_t(kept.size()), kept.data());
+}
+
+py::tuple voted(const Dense<int64_t>& anchor_owners, const Dense<double>& anchors, const Dense<int64_t>& owners,
+                const Dense<double>& candidates, double least) {
+  const Faces given = faces_of(anchor_owners, anchors);
+  Dense<double> means(Dims{anchors.shape(0), Faces::kRow}), best(anchors.shape(0));
+  vote(given, faces_of(owners, candidates), least, means.mutable_data(), best.mutable_data());
+  return py::make_tuple(means, best);
 }
 
 Dense<float> raster(const Dense<float>& vertices, const Dense<int32_t>& triangles, int height, int width) {
@@ -162,9 +143,13 @@ Dense<float> raster(const Dense<float>& vertices, const Dense<int32_t>& triangle
 }  // namespace
 
 PYBIND11_MODULE(_kernels, m) {
+  py::class_<Images>(m, "Images").def(py::init<py::tuple>()).def("sizes", &Images::sizes);
   m.def("align", &align);
   m.def("resize", &resize);
   m.def("pack", &pack);
+  m.def("gather", &gather);
+  m.def("suppress", &suppressed);
+  m.def("vote", &voted);
   m.def("rasterize", &raster);
 #ifdef CCFF_CUDA
   m.attr("with_cuda") = true;

@@ -157,7 +157,7 @@ struct Resize {
   }
 };
 
-// One batch item for Pack: three float32 planes, optionally read right to left.
+// One batch item for Pack or Gather: float32 planes. Pack can read them right to left.
 struct Planes {
   const float* data;
   bool mirror;
@@ -173,6 +173,36 @@ struct Pack {
     const float values[3] = {green[-step], green[0], green[step]};
     const float scale[3] = {1 / target.gain[0], 1 / target.gain[1], 1 / target.gain[2]};
     target.store(n, x, y, rgb(values) * rgb(scale) + rgb(target.mean));
+  }
+};
+
+// Decodes a dense detector's grid (docs/models.md). Each cell whose score's logit is over `logit`
+// adds a row to the target: its own number in the batch, a box, a score and five landmarks.
+// The first value of row 0 counts the rows, which a GPU adds in no fixed order.
+struct Gather {
+  static constexpr int kChannels = 15, kRow = 16, kStride = 8;
+  float logit;
+  Target target;  // its size is the grid's
+
+  CCFF_INLINE void operator()(const Planes& s, int n, int x, int y) const {
+    const int64_t plane = target.plane(), at = int64_t(y) * target.width + x;
+    const float* cell = s.data + at;
+    if (!(cell[0] > logit)) return;
+    float* rows = static_cast<float*>(target.data);
+#ifdef __CUDA_ARCH__
+    float* row = rows + kRow * (1 + int64_t(atomicAdd(rows, 1.f)));
+#else
+    float* row = rows + kRow * int64_t(++rows[0]);
+#endif
+    const float origin[2] = {(x + 0.5f) * kStride, (y + 0.5f) * kStride};
+    const float size[2] = {expf(cell[3 * plane]) * 4 * kStride, expf(cell[4 * plane]) * 4 * kStride};
+    const float unit = fmaxf(size[0], size[1]);
+    row[0] = float(n * plane + at), row[5] = 1 / (1 + expf(-cell[0]));
+    for (int axis = 0; axis < 2; ++axis) {
+      const float centre = origin[axis] + cell[(1 + axis) * plane] * unit;
+      row[1 + axis] = centre - size[axis] / 2, row[3 + axis] = centre + size[axis] / 2;
+    }
+    for (int k = 5; k < kChannels; ++k) row[1 + k] = origin[(k - 5) % 2] + cell[k * plane] * unit;
   }
 };
 

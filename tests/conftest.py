@@ -30,7 +30,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def frontalizer():
-    return Frontalizer()
+    return Frontalizer(backend="cpu")
 
 
 @pytest.fixture(scope="session")
@@ -81,6 +81,29 @@ def assert_whole(out):
         assert np.asarray(Image.open(out / name)).shape == (128, 128, 3)
     assert not list(out.rglob("*.draft"))
     return rows
+
+
+def mixed_photos(folder):
+    """Photos of many sizes: with no face, one or six, one that is decoded twice, and an error."""
+    hopper, astronaut = (Image.open(EXAMPLES / name) for name in ("hopper.jpg", "astronaut.jpg"))
+    group, large = Image.new("RGB", (1300, 256)), Image.new("RGB", (4000, 3000), "tan")
+    for n in range(6):
+        group.paste((astronaut if n % 2 else hopper).reduce(2), (215 * n, 0))
+    large.paste(astronaut, (900, 700))
+    large.save(folder / "large.jpg")
+    arrays = [np.asarray(group), np.zeros((50, 70, 3), "B"), np.asarray(hopper.rotate(30))]
+    return [*sorted(EXAMPLES.iterdir()), folder / "large.jpg", folder / "missing.jpg", *arrays]
+
+
+def assert_alike(got, wanted):
+    assert [(r.status, len(r.faces)) for r in got] == [(r.status, len(r.faces)) for r in wanted]
+    assert any(result.faces for result in got)
+    for ours, theirs in zip(got, wanted, strict=True):
+        for a, b in zip(ours.faces, theirs.faces, strict=True):
+            assert abs(a.landmarks - b.landmarks).max() < 1 and abs(a.yaw - b.yaw) < 1
+            assert a.embedding @ b.embedding > 0.995 and abs(a.invented - b.invented) < 0.02
+            assert abs(a.view.astype(int) - b.view).mean() < 2
+            assert b.mask is None or abs(a.mask.astype(int) - b.mask).mean() < 3
 
 
 def write_graph(path, text):

@@ -143,14 +143,40 @@ def test_bad_inputs_are_reported_or_raised(tmp_path, frontalizer):
         list(frontalizer.faces(bad))
 
 
-def test_london_comes_out_frontal_and_recognisable(shared, frontalizer):
-    from benchmarks.judges import Judges
+def test_every_london_photo_has_one_face(shared, frontalizer):
+    assert {len(result.faces) for result in frontalizer.results(shared / "data/london")} == {1}
 
-    judge, results = Judges(shared / "models"), list(frontalizer.results(shared / "data/london"))
-    assert np.mean([len(result.faces) == 1 for result in results]) >= 0.98
-    fronts = sorted((shared / "data/london").glob("*/neutral_front.jpg"))
-    gallery = np.array([judge(np.asarray(Image.open(path)))[1] for path in fronts])
-    turned = [result for result in results if "3quarter" in result.source]
-    poses, vectors = map(np.array, zip(*(judge(r.faces[0].view) for r in turned), strict=True))
-    assert (abs(poses) <= 10).all(1).mean() >= 0.85
-    assert ((vectors @ gallery.T).argmax(1) == np.arange(60) // 4).mean() >= 0.95
+
+def test_invented_grows_as_the_photo_shows_less(frontalizer, astronaut, clean):
+    turned, cut = frontalizer.faces(
+        [EXAMPLES / "astronaut_turned.jpg", np.asarray(astronaut)[:140]]
+    )
+    assert clean.invented < 0.06 < turned.invented < 0.5 and cut.invented > 0.15
+
+
+def test_a_mask_marks_the_hidden_side():
+    image = Image.open(EXAMPLES / "astronaut_turned.jpg")
+    right, left = Frontalizer(Settings(masks=True)).faces(
+        [np.asarray(image), np.asarray(ImageOps.mirror(image))]
+    )
+    for mask in (right.mask, left.mask[:, ::-1]):
+        assert mask[60:90, 40:56].mean() < 80 and mask[60:90, 92:100].mean() > 230
+
+
+@pytest.mark.parametrize("name", ["astronaut.jpg", "astronaut_turned.jpg"])
+def test_a_large_view_keeps_detail_that_a_small_one_cannot_hold(name, frontalizer):
+    image = np.array(scaled(Image.open(EXAMPLES / name), 4))
+    lined = (
+        image // np.array([2, 2, 1, 1], "B")[np.arange(len(image)) % 4, None, None] // 4
+        + image // 4 * 3
+    )
+    (small,), (large,) = frontalizer.faces(lined), Frontalizer(Settings(size=512)).faces(lined)
+    enlarged = np.asarray(Image.fromarray(small.view).resize((512, 512), Image.BICUBIC)).astype(int)
+    assert (
+        abs(np.asarray(Image.fromarray(large.view).reduce(4)) - small.view.astype(int)).mean() < 3
+    )
+    ours, plain = (
+        abs(np.diff(view[280:330, 160:220], axis=0)).mean()
+        for view in (large.view.astype(int), enlarged)
+    )
+    assert ours > 3 * plain

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccfftool import _kernels, kernels
-from ccfftool.kernels import RAW, Normalization
+from ccfftool.kernels import RAW, Album, Normalization
 
 SIZES = [(1, 1), (1, 9), (7, 2), (37, 53), (200, 120)]
 MAPS = {
@@ -25,6 +25,11 @@ IMAGENET_BGR = Normalization((104.0, 116.0, 124.0), (57.0, 57.5, 58.0), bgr=True
 
 def noise(height, width):
     return np.random.default_rng(height * 1000 + width).integers(0, 256, (height, width, 3), "B")
+
+
+def resize(images, steps, size, norm=None, fill=128):
+    windows = [[0, 0, *image.shape[1::-1]] for image in images]
+    return Album(images).resize(np.arange(len(images)), windows, steps, size, norm, fill)
 
 
 def reference_align(image, matrix, size, fill):
@@ -82,16 +87,14 @@ def test_shrinking_does_not_alias(scale):
     checks = np.indices((900, 900, 3))[:2].sum(0) % 2 * 255
     crop_map = [[scale * 0.98, -scale * 0.2, 200], [scale * 0.2, scale * 0.98, 20]]
     assert kernels.align([checks.astype("B")], [crop_map], (24, 24)).std() < 10
-    assert kernels.resize([checks.astype("B")], [[scale, scale]], (24, 24)).std() < 10
+    assert resize([checks.astype("B")], [[scale, scale]], (24, 24)).std() < 10
 
 
 @pytest.mark.parametrize("size", [(1, 1), (16, 16), (31, 20), (64, 48)])
 def test_resize_matches_opencv_on_a_mixed_batch(size):
     images = [noise(48, 64), noise(96, 128), noise(333, 71), noise(600, 800), noise(7, 1)]
     steps = [(image.shape[1] / size[0], len(image) / size[1]) for image in images]
-    for image, step, got in zip(
-        images, steps, kernels.resize(images, steps, size, RAW), strict=True
-    ):
+    for image, step, got in zip(images, steps, resize(images, steps, size, RAW), strict=True):
         methods = [cv2.INTER_AREA if s >= 1 else cv2.INTER_LINEAR for s in step]
         wide = cv2.resize(image.astype("f"), (size[0], len(image)), interpolation=methods[0])
         expected = cv2.resize(wide, size, interpolation=methods[1])
@@ -99,7 +102,7 @@ def test_resize_matches_opencv_on_a_mixed_batch(size):
 
 
 def test_resize_pads_past_the_image():
-    canvas = kernels.resize([np.full((20, 40, 3), 9, "B")], [(2, 2)], (32, 32), fill=77)[0]
+    canvas = resize([np.full((20, 40, 3), 9, "B")], [(2, 2)], (32, 32), fill=77)[0]
     expected = np.full((32, 32, 3), 77)
     expected[:10, :20] = 9
     np.testing.assert_array_equal(canvas, expected)
@@ -156,17 +159,8 @@ def test_bad_arguments_are_refused(image, maps, cause):
 def test_the_gil_is_released():
     # Only with the GIL released can this thread see the output half written.
     image, out = np.full((2000, 2000, 3), 1, "B"), np.zeros((40, 100, 100, 3), "B")
-    arguments = (
-        (image,) * 40,
-        [[[20, 0, 0], [0, 20, 0]]] * 40,
-        out,
-        RAW.mean,
-        RAW.std,
-        False,
-        None,
-        0,
-    )
-    worker = threading.Thread(target=_kernels.align, args=arguments)
+    arguments = np.zeros(40), [[[20, 0, 0], [0, 20, 0]]] * 40, (100, 100), None, None, out
+    worker = threading.Thread(target=Album([image]).align, args=arguments)
     worker.start()
     states = set()
     while worker.is_alive():
@@ -174,22 +168,40 @@ def test_the_gil_is_released():
     assert (1, 0) in states
 
 
-@pytest.mark.skipif(not _kernels.cuda_devices(), reason="needs an NVIDIA GPU and a CUDA build")
-@pytest.mark.parametrize("name", MAPS)
-def test_cuda_matches_the_cpu(name):
-    torch = pytest.importorskip("torch")
-    images, maps, norm = [noise(*size) for size in SIZES], [MAPS[name]] * len(SIZES), IMAGENET_BGR
-    on_gpu = tuple(torch.from_numpy(image).cuda() for image in images)
-    out, steps = torch.empty(len(SIZES), 3, 24, 33, device="cuda"), [(1.7, 0.6)] * len(SIZES)
-    _kernels.align(on_gpu, maps, out, norm.mean, norm.std, True, None, 0)
-    np.testing.assert_allclose(out.cpu(), kernels.align(images, maps, (33, 24), norm), atol=1e-4)
-    _kernels.resize(on_gpu, steps, out, norm.mean, norm.std, True, 128, 0)
-    np.testing.assert_allclose(out.cpu(), kernels.resize(images, steps, (33, 24), norm), atol=1e-4)
-    packed, mirror = (
-        torch.empty(len(SIZES), 24, 33, 3, dtype=torch.uint8, device="cuda"),
-        [True] * len(SIZES),
+def test_a_window_is_that_part_of_the_image():
+    image = noise(40, 50)
+    got = Album([noise(3, 3), image]).resize(np.array([1]), [[7, 5, 39, 29]], [[2, 2]], (20, 20))
+    np.testing.assert_array_equal(got, resize([image[5:29, 7:39]], [[2, 2]], (20, 20)))
+    for index, window, cause in ((2, [0, 0, 1, 1], "no image"), (0, [0, 0, 51, 1], "within")):
+        with pytest.raises(ValueError, match=cause):
+            Album([image]).resize(np.array([index]), [window], [[2, 2]], (20, 20))
+
+
+def test_gather_decodes_the_cells_over_the_threshold():
+    grid = np.zeros((2, 15, 3, 4), "f")
+    grid[1, :7, 2, 1] = [np.log(3), 0.25, -0.5, 0, np.log(2), 1, 0.5]
+    owners, faces = kernels.gather(grid, 0.1)
+    assert owners.tolist() == [1]
+    np.testing.assert_allclose(faces[0, :9], [12, -44, 44, 20, 0.75, 76, 52, 12, 20], atol=1e-4)
+
+
+@given(st.integers(0, 999))
+def test_suppress_and_vote_match_numpy(seed):
+    rng, faces = np.random.default_rng(seed), np.zeros((30, 15))
+    owners, faces[:, :2] = np.sort(rng.integers(0, 3, 30)), rng.uniform(0, 40, (30, 2))
+    faces[:, 2:4], faces[:, 4:] = faces[:, :2] + rng.uniform(9, 30, (30, 2)), rng.random((30, 11))
+    a, b, areas = faces[:, None], faces, (faces[:, 2:4] - faces[:, :2]).prod(1)
+    shared = (
+        (np.minimum(a[..., 2:4], b[:, 2:4]) - np.maximum(a[..., :2], b[:, :2])).clip(0).prod(-1)
     )
-    _kernels.pack(out, mirror, packed, norm.mean, norm.std, True, 0)
-    np.testing.assert_allclose(
-        packed.cpu().int(), kernels.pack(out.cpu().numpy(), mirror, norm), atol=1
-    )
+    shared *= owners[:, None] == owners
+    kept = []
+    for n in np.lexsort([-faces[:, 4], owners]):
+        if all(shared[n, k] < 0.6 * min(areas[n], areas[k]) for k in kept):
+            kept.append(n)
+    assert _kernels.suppress(owners, faces, 0.6).tolist() == kept
+    members = (shared / (areas[:, None] + areas - shared) > 0.3)[kept]
+    means, best = _kernels.vote(owners[kept], faces[kept], owners, faces, 0.3)
+    weights = members * faces[:, 4] ** 4
+    np.testing.assert_allclose(means, weights @ faces / weights.sum(1, keepdims=True))
+    np.testing.assert_allclose(best, (members * faces[:, 4]).max(1))

@@ -1,9 +1,9 @@
 """The run folder: what it holds, how it resumes, and what it refuses."""
 
 import errno
+import json
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,18 +119,18 @@ def test_a_run_moves_with_its_photos(frontalizer, gallery, tmp_path):
     assert write_run(frontalizer, moved, moved / "out").total == 0
 
 
-@pytest.mark.parametrize("fails_at", range(1, 9))
+@pytest.mark.parametrize("fails_at", range(1, 6))
 def test_a_failure_at_any_rename_resumes(fails_at, frontalizer, gallery, out, monkeypatch):
-    calls, replace = [], Path.replace
+    calls, replace = [], os.replace
 
-    def full_disk(self, target):
+    def full_disk(source, target):
         calls.append(target)
         if len(calls) >= fails_at:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return replace(self, target)
+        return replace(source, target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", full_disk)
+        patch.setattr(os, "replace", full_disk)
         patch.setattr(runfolder, "PART_ROWS", 1)
         with pytest.raises(CcffError, match="No space left"):
             write_run(frontalizer, gallery, out)
@@ -195,3 +195,30 @@ def test_a_missing_or_empty_input_leaves_nothing(frontalizer, tmp_path, out):
         with pytest.raises(CcffError, match=cause):
             write_run(frontalizer, path, out)
     assert not out.exists()
+
+
+def test_masks_follow_their_views(gallery):
+    masked, out = Frontalizer(Settings(size=256, masks=True)), gallery / "out"
+    write_run(masked, gallery, out)
+    (out / "masks/trip/b.jpg_0.png").unlink()
+    shutil.copy(gallery / "sky.jpg", gallery / "a.jpg")
+    assert write_run(masked, gallery, out).total == 2
+    assert sorted(path.name for path in out.glob("masks/**/*.png")) == [
+        "a.png_0.png",
+        "b.jpg_0.png",
+    ]
+    assert (
+        Image.open(out / "masks/a.png_0.png").size
+        == Image.open(out / "faces/a.png_0.jpg").size
+        == (256, 256)
+    )
+
+
+def test_a_killed_run_whose_record_lacks_size_and_masks_resumes(frontalizer, gallery, out):
+    write_run(frontalizer, gallery, out)
+    record = json.loads((out / "run.json").read_text())
+    record["settings"] = {"faces": "all", "min_face": None, "format": "jpg"}
+    (out / "run.json").write_text(json.dumps(record))
+    (out / "faces/.ccfftool.draft").write_text("half a view")
+    assert write_run(frontalizer, gallery, out).total == 0
+    assert len(assert_whole(out)) == 4

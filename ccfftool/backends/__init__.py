@@ -1,15 +1,62 @@
 """Back ends: each runs ONNX graphs on one kind of hardware."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from pathlib import Path
-from typing import Protocol
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
-import numpy as np
+from ..errors import PhotoError
+from ..kernels import Size
+from ..lanes import HOST, Array, Lane
+from ..models import Model
 
-# float32 (N, 3, H, W) in; the graph's outputs by name, in the graph's order, out.
-Network = Callable[[np.ndarray], dict[str, np.ndarray]]
+# float32 (N, 3, H, W) in; the graph's outputs by name, in the graph's order, out. All are on the
+# lane, and the outputs last until the network next runs there.
+Network = Callable[[Array, Lane], dict[str, Array]]
 
 
-class Backend(Protocol):
-    def load(self, graph: Path, int8: Path | None = None) -> Network:
-        """Compile `graph`, or its quantized twin where that is faster."""
+@dataclass(frozen=True)
+class Limits:
+    """The most that one batch holds."""
+
+    photos: int
+    pixel_bytes: int  # of decoded photos
+    faces: int
+    canvas_pixels: int  # of the detector's input
+
+    def scaled(self, factor: float) -> "Limits":
+        return Limits(*(max(1, int(value * factor)) for value in vars(self).values()))
+
+
+class Backend(ABC):
+    name: str
+    limits: Limits
+    helpers_after: float = math.inf  # batches: a job this long repays starting other processes
+
+    @abstractmethod
+    def load(self, model: Model) -> Network: ...
+
+    def lane(self) -> AbstractContextManager[Lane]:
+        """A lane for one batch. This may wait for one to come free."""
+        return nullcontext(HOST)
+
+    def canvases(self, size: Size) -> int:
+        """How many canvases of this size the detector takes at once."""
+        return max(1, self.limits.canvas_pixels // math.prod(size))
+
+    def adopt(self, array: object) -> Array:
+        """Take in an array that has `__cuda_array_interface__`."""
+        raise PhotoError("an array on a GPU needs the tensorrt or torch back end")
+
+    def undisturbed(self) -> AbstractContextManager[None]:
+        """Held while the caller's own code is not running."""
+        return nullcontext()
+
+    def helpers(self, most: int) -> list[Callable[[], "Backend"]]:
+        """A way for each further process to open its own back end."""
+        return []
+
+    def shrink(self) -> bool:
+        """Halve the batches after running out of memory, unless that cannot help."""
+        return False

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import CcffError
+from ..lanes import HOST, Lane
+from ..models import Model
+from . import Backend, Limits
 
 # Importing openvino sends usage data unless this is set first.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -20,16 +23,18 @@ import openvino as ov
 BATCH = 4
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     """Compiles graphs for `workers` threads, each of which runs its own batch on one core."""
 
     def __init__(self, workers: int, exact: bool = False) -> None:
+        # A batch's activations stay near the processor's cache.
+        self.limits = Limits(photos=32, pixel_bytes=16 << 20, faces=8, canvas_pixels=1 << 17)
         self._core = ov.Core()
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         floats = "bf16" if fast and not exact else "f32"
         # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
         self._int8 = _has_vnni() and not exact
-        self.precision = f"int8 and {floats}" if self._int8 else floats
+        self.name = f"cpu (OpenVINO, {'int8 and ' * self._int8}{floats})"
         self._config = {
             "NUM_STREAMS": workers,
             "INFERENCE_NUM_THREADS": workers,
@@ -37,8 +42,10 @@ class CpuBackend:
             "ENABLE_CPU_PINNING": False,
         }
 
-    def load(self, graph: Path, int8: Path | None = None) -> "CpuNetwork":
-        graph = int8 if int8 and self._int8 else graph
+    def load(self, model: Model) -> "CpuNetwork":
+        return self.compile(model.int8 if model.int8 and self._int8 else model.graph)
+
+    def compile(self, graph: Path) -> "CpuNetwork":
         with _explained(f"cannot load the model {graph}"):
             model = self._core.read_model(graph)
             shape = model.input().get_partial_shape()
@@ -57,7 +64,7 @@ class CpuNetwork:
         self._fixed = items.get_length() if items.is_static else None
         self._local = threading.local()
 
-    def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+    def __call__(self, batch: np.ndarray, lane: Lane = HOST) -> dict[str, np.ndarray]:
         count, size = len(batch), self._fixed or len(batch)
         parts = [self._infer(_padded(batch[n : n + size], size)) for n in range(0, count, size)]
         return {

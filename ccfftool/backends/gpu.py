@@ -1,0 +1,184 @@
+"""The GPU pipeline that the `tensorrt` and `torch` back ends share. Only their engines differ.
+
+Each batch takes a lane, so one batch's copies and host work overlap another's kernels. A network
+that meets the same shape again on a lane is recorded as a CUDA graph, and replayed from then on.
+"""
+
+import gc
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from queue import LifoQueue
+from threading import RLock
+from typing import TYPE_CHECKING
+
+from ..errors import PhotoError
+from ..kernels import Size
+from ..lanes import Array, Lane
+from ..models import Model
+from . import Backend, Limits, Network
+from .device import DeviceArray, GpuLane
+
+if TYPE_CHECKING:
+    from .cuda import Driver
+
+LIMITS = Limits(photos=256, pixel_bytes=128 << 20, faces=256, canvas_pixels=1 << 22)
+LANES, PLANS = 3, 48
+HELPER_BYTES = 3 << 30  # of GPU memory, for another process
+DEFAULT_STREAM = 1  # as __cuda_array_interface__ and the driver both number it
+Shape = tuple[int, ...]
+Place = Callable[[str, Shape], DeviceArray]  # gives the array for an output of that name and shape
+Call = Callable[[DeviceArray, Place], None]
+
+
+class Engine(ABC):
+    fixed_batch: int | None
+
+    @abstractmethod
+    def prepare(self, shape: Shape, lane: GpuLane) -> Call:
+        """A function that queues one pass of that shape on the lane's stream."""
+
+    def record(self, launch: Callable[[], None], lane: GpuLane) -> Callable[[], None]:
+        return lane.driver.record(launch, lane.stream)
+
+
+def canvas_side(size: Size) -> int:
+    """Engines are built for square canvases whose sides are powers of two, and all within them."""
+    return max(64, 1 << (max(size) - 1).bit_length())
+
+
+def padded(count: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12...: few sizes, so that few graphs are recorded."""
+    power = 1 << (count - 1).bit_length()
+    return power * 3 // 4 if count <= power * 3 // 4 else power
+
+
+@dataclass
+class _Plan:
+    launch: Callable[[], None]
+    outputs: dict[str, DeviceArray]
+    replay: Callable[[], None] | None = None
+
+
+class GpuBackend(Backend):
+    helpers_after = 32
+
+    def __init__(
+        self, devices: tuple[int, ...], workers: int, driver: "Driver | None" = None
+    ) -> None:
+        if driver is None:
+            from .cuda import Driver
+
+            driver = Driver(devices[0])
+        self.driver, self.devices, self.limits = driver, devices, LIMITS
+        # While a graph is being recorded, no other thread may free memory or wait for the device.
+        self._setup, self._undisturbed = RLock(), 0
+        self._lanes: LifoQueue[GpuLane] = LifoQueue()
+        with driver:
+            for _ in range(min(workers, LANES)):
+                self._lanes.put(GpuLane(driver, self._setup))
+
+    @abstractmethod
+    def engine(self, model: Model) -> Engine: ...
+
+    def load(self, model: Model) -> Network:
+        with self.driver, self._setup:
+            return partial(self._run, self.engine(model))
+
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        lane = self._lanes.get()
+        try:
+            with self.driver:
+                try:
+                    yield lane
+                except MemoryError:
+                    lane.empty()
+                    raise
+        finally:
+            self._lanes.put(lane)
+
+    def canvases(self, size: Size) -> int:
+        return max(1, self.limits.canvas_pixels // canvas_side(size) ** 2)
+
+    def adopt(self, array: object) -> Array:
+        adopted = DeviceArray.of(array)
+        with self.driver:
+            if adopted.nbytes and not self.driver.holds(adopted.address):
+                raise PhotoError(f"the array is not on GPU {self.driver.ordinal}")
+            self.driver.wait(array.__cuda_array_interface__.get("stream") or DEFAULT_STREAM)  # type: ignore[attr-defined]
+        return adopted
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        with self._setup:
+            self._undisturbed += 1
+        try:
+            yield
+        finally:
+            with self._setup:
+                self._undisturbed -= 1
+
+    def helpers(self, most: int) -> list[Callable[[], Backend]]:
+        with self.driver:
+            room = self.driver.memory()[0] // HELPER_BYTES * len(self.devices)
+        # The first device has this process too, so the others come first.
+        places = [self.devices[(n + 1) % len(self.devices)] for n in range(min(most, room))]
+        return [partial(type(self), (device,), 1) for device in places]
+
+    def shrink(self) -> bool:
+        before, self.limits = self.limits, self.limits.scaled(0.5)
+        return before.faces > 1
+
+    def _run(self, engine: Engine, batch: Array, lane: Lane) -> dict[str, Array]:
+        assert isinstance(lane, GpuLane)
+        count = len(batch)
+        step = engine.fixed_batch or padded(count)
+        batch = batch.rows(0, -(-count // step) * step)
+        if batch.nbytes > batch.owner.size:
+            raise PhotoError(f"a model's fixed batch of {step} is too large for the GPU back ends")
+        key = engine, batch.address, batch.shape
+        if plan := lane.plans.pop(key, None):
+            (plan.replay or plan.launch)()
+            if not plan.replay:
+                plan.replay = self._recorded(engine, plan, lane)
+        else:
+            with self._setup:
+                plan = _planned(engine, batch, step, lane)
+                if len(lane.plans) >= PLANS:
+                    lane.driver.wait(lane.stream)
+                    del lane.plans[next(iter(lane.plans))]
+        lane.plans[key] = plan  # last, as the most recently used
+        return {name: output[:count] for name, output in plan.outputs.items()}
+
+    def _recorded(self, engine: Engine, plan: _Plan, lane: GpuLane) -> Callable[[], None] | None:
+        """Any wait for the whole device spoils a recording: the caller's, or a finaliser's."""
+        with self._setup:
+            if not self._undisturbed:
+                return None
+            collecting = gc.isenabled()
+            gc.disable()
+            try:
+                return engine.record(plan.launch, lane)
+            finally:
+                if collecting:
+                    gc.enable()
+
+
+def _planned(engine: Engine, batch: DeviceArray, step: int, lane: GpuLane) -> _Plan:
+    """Run the batch once, which settles where its outputs lie."""
+    call, outputs = engine.prepare((step, *batch.shape[1:]), lane), {}
+
+    def place(start: int, name: str, shape: Shape) -> DeviceArray:
+        if name not in outputs:
+            outputs[name] = lane.buffer(f"{id(engine)}.{name}", (len(batch), *shape[1:]))
+        return outputs[name].rows(start, step)
+
+    def launch() -> None:
+        for start in range(0, len(batch), step):
+            call(batch.rows(start, step), partial(place, start))
+
+    launch()
+    return _Plan(launch, outputs)

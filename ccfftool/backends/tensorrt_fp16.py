@@ -1,0 +1,106 @@
+"""The `tensorrt` back end: FP16 engines, on TensorRT or TensorRT-RTX, on the GPU pipeline."""
+
+import os
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import cache
+from ..errors import CcffError, Unsupported
+from ..files import sha256
+from ..models import Model
+from . import Network, selfcheck
+from .device import DeviceArray, GpuLane
+from .engines import MODULES, Compiler, Runtime
+from .gpu import Call, Engine, GpuBackend, Place, Shape
+
+
+def engine_folder() -> Path:
+    return Path(os.environ.get("CCFFTOOL_ENGINES") or cache.folder() / "engines")
+
+
+def installed_runtime() -> Runtime:
+    return "rtx" if find_spec(MODULES["rtx"]) and not find_spec(MODULES["tensorrt"]) else "tensorrt"
+
+
+class TensorRtBackend(GpuBackend):
+    @cached_property
+    def compiler(self) -> Compiler:
+        return Compiler(installed_runtime(), self.driver.gpu, engine_folder())
+
+    @cached_property
+    def _runtime(self) -> Any:
+        return self.compiler.trt.Runtime(self.compiler.logger)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        trt = self.compiler.trt
+        return f"tensorrt ({trt.__name__} {trt.__version__}, FP16, {self.driver.gpu})"
+
+    def load(self, model: Model) -> Network:
+        network, path = super().load(model), self.compiler.path(model)
+        passed = cache.folder() / "checked" / f"{sha256(path)[:32]} {self.driver.gpu}"
+        if not passed.exists():
+            if fault := selfcheck.fault(model, network, self):
+                raise Unsupported(f"the engine {path} {fault}. Use another --backend")
+            cache.store(passed, b"")
+        return network
+
+    def engine(self, model: Model) -> Engine:
+        path = self.compiler.path(model)
+        engine = (
+            self._runtime.deserialize_cuda_engine(path.read_bytes()) if path.is_file() else None
+        )
+        if engine is None:
+            engine = self._runtime.deserialize_cuda_engine(self.compiler.build(model).read_bytes())
+        if engine is None:
+            raise Unsupported(f"{self.name} cannot load the engine {path}")
+        return TensorRtEngine(self.compiler.trt, self._runtime, engine)
+
+
+class TensorRtEngine(Engine):
+    def __init__(self, trt: Any, runtime: Any, engine: Any) -> None:
+        self._trt, self._engine, self._runtime = trt, engine, runtime  # which must outlive it
+        names = [engine.get_tensor_name(n) for n in range(engine.num_io_tensors)]
+        (self._input,) = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
+        self._outputs = [name for name in names if name != self._input]
+        self._largest = [
+            tuple(engine.get_tensor_profile_shape(self._input, n)[2])
+            for n in range(engine.num_optimization_profiles)
+        ]
+        batch = engine.get_tensor_shape(self._input)[0]
+        self.fixed_batch = batch if batch > 0 else None
+
+    def prepare(self, shape: Shape, lane: GpuLane) -> Call:
+        """A graph is only good while its context keeps its shape, so each shape has a context."""
+        fitting = [n for n, most in enumerate(self._largest) if np.less_equal(shape, most).all()]
+        _must(bool(fitting), f"has no profile for {shape}")
+        context = self._engine.create_execution_context(
+            self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        )
+        if context is None:
+            raise MemoryError("the GPU is out of memory")
+        _must(context.set_optimization_profile_async(fitting[0], lane.stream), "refused a profile")
+        _must(context.set_input_shape(self._input, shape), f"refused the shape {shape}")
+        scratch = lane.buffer(
+            "scratch", (max(1, context.update_device_memory_size_for_shapes()),), np.uint8
+        )
+        shapes = {name: tuple(context.get_tensor_shape(name)) for name in self._outputs}
+
+        def call(batch: DeviceArray, place: Place) -> None:
+            context.set_device_memory(scratch.address, scratch.nbytes)
+            for name, array in (
+                {self._input: batch} | {n: place(n, s) for n, s in shapes.items()}
+            ).items():
+                _must(context.set_tensor_address(name, array.address), f"refused the tensor {name}")
+            _must(context.execute_async_v3(lane.stream), "failed to run")
+
+        return call
+
+
+def _must(succeeded: bool, trouble: str) -> None:
+    if not succeeded:
+        raise CcffError(f"the TensorRT engine {trouble}")

@@ -1,0 +1,82 @@
+"""The `torch` back end: each model's FP16 graph as a torch module, on the GPU pipeline."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+import torch
+
+from .. import cache, graphs
+from ..errors import CcffError, Unsupported
+from ..files import sha256
+from ..models import Model
+from ..torch_graph import TorchGraph
+from .device import DeviceArray, GpuLane
+from .gpu import Call, Engine, GpuBackend, Place, Shape
+
+
+class TorchBackend(GpuBackend):
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"torch (FP16, {self.driver.gpu})"
+
+    def engine(self, model: Model) -> Engine:
+        path = cache.folder() / "fp16" / f"{sha256(model.graph)[:32]}-{graphs.VERSION}.onnx"
+        if not path.is_file():
+            cache.store(path, graphs.halved(graphs.read(model.graph)).SerializeToString())
+        try:
+            return TorchEngine(graphs.read(path), torch.device("cuda", self.driver.ordinal))
+        except Unsupported as error:
+            raise Unsupported(f"cannot use {model.graph}: {error}") from error
+
+
+class TorchEngine(Engine):
+    def __init__(self, graph: onnx.ModelProto, device: torch.device) -> None:
+        self._module, self._device = TorchGraph(graph).to(device), device
+        self.fixed_batch = graphs.input_of(graph)[1][0]
+        self._pools: dict[int, Any] = {}
+        torch.cuda.current_stream(device).synchronize()
+
+    def prepare(self, shape: Shape, lane: GpuLane) -> Call:
+        def call(batch: DeviceArray, place: Place) -> None:
+            with self._on(lane):
+                results = self._module(torch.as_tensor(batch, device=self._device))
+                for name, result in zip(self._module.outputs, results, strict=True):
+                    torch.as_tensor(place(name, tuple(result.shape)), device=self._device).copy_(
+                        result
+                    )
+
+        return call
+
+    def record(self, launch: Callable[[], None], lane: GpuLane) -> Callable[[], None]:
+        """torch has to do the recording, so that it keeps the graph's memory apart."""
+        graph = torch.cuda.CUDAGraph()
+        with self._on(lane):
+            # A lane runs one graph at a time, so they can share memory. The first holds it open.
+            first = self._pools.get(lane.stream)
+            graph.capture_begin(first and first.pool(), capture_error_mode="thread_local")
+            try:
+                launch()
+            finally:
+                graph.capture_end()
+        self._pools.setdefault(lane.stream, graph)
+
+        def replay() -> None:
+            with self._on(lane):
+                graph.replay()
+
+        return replay
+
+    @contextmanager
+    def _on(self, lane: GpuLane) -> Iterator[None]:
+        try:
+            with (
+                torch.no_grad(),
+                torch.cuda.stream(torch.cuda.ExternalStream(lane.stream, self._device)),
+            ):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise MemoryError("the GPU is out of memory") from error
+        except RuntimeError as error:
+            raise CcffError(f"torch cannot run the model: {str(error).splitlines()[0]}") from error

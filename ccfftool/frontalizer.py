@@ -1,0 +1,117 @@
+"""The Python API: chooses a back end, and spreads batches of photos over the workers."""
+
+import logging
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+
+from . import inputs, models, scheduling
+from .backends.choice import FASTEST_FIRST, BackendName, obstacle, open_backend
+from .crew import Crew
+from .errors import PhotoError, Unsupported
+from .inputs import Item, PathLike
+from .pipeline import Pipeline
+from .results import Face, Result, Settings
+
+Input = PathLike | np.ndarray | Any  # or any array with __cuda_array_interface__
+T = TypeVar("T")
+FILE_SHARE = 4  # a batch's files may hold this much less than its decoded pixels
+log = logging.getLogger("ccfftool")
+
+
+class Frontalizer:
+    """Loads the models once, then frontalizes any number of photos."""
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        backend: BackendName = "auto",
+        workers: int | None = None,
+        devices: Sequence[int] | None = None,
+    ) -> None:
+        if backend not in get_args(BackendName):
+            raise ValueError(f"backend must be one of {get_args(BackendName)}, not {backend!r}")
+        if workers is not None and workers < 1:
+            raise ValueError(f"workers must be 1 or more, not {workers}")
+        if devices is not None and (backend == "cpu" or min(devices, default=-1) < 0):
+            raise ValueError("devices lists GPUs, from 0, and is not for the cpu back end")
+        self.settings = settings or Settings()
+        self.workers = workers or scheduling.cores()
+        self.models = {
+            role: models.find(role, getattr(self.settings, role)) for role in get_args(models.Role)
+        }
+        names = [backend]
+        if backend == "auto":
+            allowed = [name for name in FASTEST_FIRST if not (devices and name == "cpu")]
+            usable = (name for name in allowed[:-1] if not obstacle(name))
+            names = chain(usable, allowed[-1:])  # type: ignore[assignment]
+        for name in names:
+            try:
+                opened = open_backend(name, self.workers, tuple(devices or [0]))
+                log.info("Back end: %s, workers: %d", opened.name, self.workers)
+                self.pipeline = Pipeline(self.settings, self.models, opened)
+                break
+            except Unsupported as error:
+                if backend != "auto" or name == allowed[-1]:
+                    raise
+                log.warning("Passing over %s: %s", name, error)
+        self.backend = self.pipeline.backend.name
+        self.crew = Crew(self.pipeline, self.workers)
+
+    def faces(self, photos: Input | Iterable[Input]) -> Iterator[Face]:
+        """Every face, lazily and in order. Raises PhotoError at an input that cannot be read."""
+        for result in self.results(photos):
+            if result.error:
+                raise PhotoError(f"{result.source}: {result.error}")
+            yield from result.faces
+
+    def results(self, photos: Input | Iterable[Input]) -> Iterator[Result]:
+        """A result for each photo, lazily and in order. Inputs are files, folders or arrays."""
+        for results in self.stream(self._items(photos), Pipeline.__call__):
+            yield from results
+
+    def stream(
+        self, items: Iterable[Item], work: Callable[[Pipeline, list[Item]], T], here: bool = False
+    ) -> Generator[T, None, None]:
+        """What `work` makes of each batch, in order. Unless `here`, a helper may run it."""
+        backend = self.pipeline.backend
+
+        def weight(item: Item) -> float:
+            limits = backend.limits
+            return max(1 / limits.photos, item.stamp[0] * FILE_SHARE / limits.pixel_bytes)
+
+        def do(job: tuple[int, list[Item]]) -> T:
+            return work(self.pipeline, job[1]) if here else self.crew.do(work, *job)
+
+        jobs = enumerate(scheduling.batches(items, weight))
+        return scheduling.ordered_map(do, jobs, self.workers, backend.undisturbed)
+
+    def _items(self, photos: Input | Iterable[Input]) -> Iterator[Item]:
+        if hasattr(photos, "__cuda_array_interface__"):
+            array = self._adopted(photos)
+            several: Any = array.unstacked() if len(getattr(array, "shape", ())) == 4 else [array]
+            yield from (Item(str(number), image) for number, image in enumerate(several))
+            return
+        one_image = isinstance(photos, np.ndarray) and photos.ndim in (2, 3)
+        several = [photos] if one_image or isinstance(photos, str | os.PathLike) else photos
+        for number, photo in enumerate(several):
+            if isinstance(photo, np.ndarray):
+                # A copy, because the caller may refill its buffer before a worker reads it.
+                yield Item(str(number), np.array(photo, order="C"), (photo.nbytes // 8, 0))
+            elif hasattr(photo, "__cuda_array_interface__"):
+                yield Item(str(number), self._adopted(photo))
+            else:
+                yield from inputs.walk(
+                    inputs.as_text(Path(photo).as_posix()), Path(photo).absolute()
+                )
+
+    def _adopted(self, array: object) -> Any:
+        try:
+            return self.pipeline.backend.adopt(array)
+        except PhotoError as error:
+            return error

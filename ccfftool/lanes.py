@@ -1,0 +1,29 @@
+"""A lane is where one batch's pixels live while it is worked on: the host, or a GPU stream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Array = Any  # a NumPy array, or a backends.device.DeviceArray
+
+
+class Lane:
+    """The host's lane, on which nothing has to move. Any number of threads may share it."""
+
+    stream = 0
+
+    def buffer(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        """An array to fill. It lasts until the lane is next asked for that name."""
+        return np.empty(shape, dtype)
+
+    def upload(self, name: str, images: Sequence[Array]) -> Sequence[Array]:
+        return images
+
+    def download(self, *arrays: Array) -> Sequence[np.ndarray]:
+        """The arrays on the host, once all earlier work is done. They are the caller's to keep."""
+        return arrays
+
+
+HOST = Lane()

@@ -1,0 +1,67 @@
+// Sorts out a detector's overlapping candidates, for many pictures at once. CPU only.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+namespace ccff {
+
+// Rows of [x1, y1, x2, y2, score, five landmarks], in the order of the pictures that own them.
+struct Faces {
+  static constexpr int kRow = 15, kScore = 4;
+  const int64_t* owners;
+  const double* rows;
+  size_t count;
+
+  const double* operator[](size_t n) const { return rows + n * kRow; }
+};
+
+inline double area(const double* box) { return (box[2] - box[0]) * (box[3] - box[1]); }
+
+inline double shared(const double* a, const double* b) {
+  return std::max(0., std::min(a[2], b[2]) - std::max(a[0], b[0])) *
+         std::max(0., std::min(a[3], b[3]) - std::max(a[1], b[1]));
+}
+
+// The best face of each cluster, by owner and then by falling score. Two faces are of a cluster
+// when they share `most` of the smaller one's area.
+inline std::vector<int64_t> suppress(const Faces& faces, double most) {
+  std::vector<int64_t> order(faces.count), kept;
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    const int64_t gap = faces.owners[a] - faces.owners[b];
+    return gap ? gap < 0 : faces[a][Faces::kScore] > faces[b][Faces::kScore];
+  });
+  for (const int64_t n : order) {
+    bool alone = true;
+    for (auto k = kept.rbegin(); alone && k != kept.rend() && faces.owners[*k] == faces.owners[n]; ++k) {
+      alone = shared(faces[n], faces[*k]) < most * std::min(area(faces[n]), area(faces[*k]));
+    }
+    if (alone) kept.push_back(n);
+  }
+  return kept;
+}
+
+// For each anchor, the mean of its owner's candidates that overlap it by more than `least` of their
+// union, weighted by score, and the best of their scores. With none, both are zero.
+// The single best candidate would jump from cell to cell with a little noise.
+inline void vote(const Faces& anchors, const Faces& candidates, double least, double* means, double* best) {
+  for (size_t a = 0; a < anchors.count; ++a, means += Faces::kRow) {
+    const auto [first, last] =
+        std::equal_range(candidates.owners, candidates.owners + candidates.count, anchors.owners[a]);
+    double total = best[a] = 0;
+    std::fill_n(means, Faces::kRow, 0.);
+    for (auto at = first; at < last; ++at) {
+      const double *row = candidates[at - candidates.owners], both = shared(row, anchors[a]);
+      if (!(both > least * (area(row) + area(anchors[a]) - both))) continue;
+      const double score = row[Faces::kScore], weight = score * score * score * score;
+      for (int k = 0; k < Faces::kRow; ++k) means[k] += weight * row[k];
+      total += weight, best[a] = std::max(best[a], score);
+    }
+    for (int k = 0; total > 0 && k < Faces::kRow; ++k) means[k] /= total;
+  }
+}
+
+}  // namespace ccff
