@@ -143,5 +143,5 @@ def test_reduced_precision_agrees_with_float32(frontalizer, monkeypatch):
 
 def test_the_builtin_models_are_small_and_name_no_local_path():
     files = [path.read_bytes() for path in BUILTIN.glob("*/*")]
-    assert len(files) == 9 and sum(map(len, files)) < 25e6
+    assert len(files) == 11 and sum(map(len, files)) < 25e6
     assert not any(b"site-packages" in content for content in files)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 from dataclasses import replace
@@ -9,15 +10,15 @@ from conftest import write_graph
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
-from ccfftool import CcffError, Frontalizer, Settings, detection, geometry, kernels
+from ccfftool import CcffError, Frontalizer, Settings, geometry, kernels, profiler
 from ccfftool.backends.cpu import CpuBackend
+from ccfftool.head import pose_of, rotation
 from ccfftool.models import BUILTIN
-from ccfftool.training import augment, networks, profiler, trainer
+from ccfftool.training import batches, checkpoint, generator, networks, recipe, trainer, turned
 from ccfftool.training.dataset import TrainingSet
-from ccfftool.training.export import load_weights
-from ccfftool.training.head import pose_of, rotation
+from ccfftool.training.export import OPTIONAL, load_weights
 from ccfftool.training.recipes import RECIPES
 from ccfftool.training.recipes.detector import encode
 
@@ -35,18 +36,24 @@ def subject():
     return profiler.Subject.of(data.head, data.photos[0].pixels, data.photos[0].mesh, False)
 
 
+def to_batch(images):
+    return batches.pictures(torch.from_numpy(np.stack(images)))
+
+
 def settings_for(method, folder):
     extra = {
         "embedder": {"teacher": write_graph(folder / "teacher.onnx", TEACHER)},
         "generator": {"teacher": BUILTIN / "embedder", "init": BUILTIN / "generator"},
+        **{method: {"options": {"width": 16}} for method in ("ff-gan", "recogniser")},
+        "ccff-gan": {"options": {"width": 4}},
     }
-    return trainer.Settings(method, SET, steps=4, batch=4, save_every=2, **extra.get(method, {}))
+    return recipe.Settings(method, SET, steps=4, batch=4, save_every=2, **extra.get(method, {}))
 
 
 def failing_at(bad_step, kind):
     class Failing(kind):
-        def updates(self, rng, step):
-            for name, losses in super().updates(rng, step):
+        def updates(self, batch, step):
+            for name, losses in super().updates(batch, step):
                 yield name, losses | ({"bad": torch.tensor(np.nan)} if step == bad_step else {})
 
     return Failing
@@ -54,17 +61,16 @@ def failing_at(bad_step, kind):
 
 @pytest.mark.parametrize("method", RECIPES)
 def test_a_nan_stops_training_and_resuming_is_exact(method, tmp_path, monkeypatch):
-    for slow in ("export", "quantize"):
-        monkeypatch.setattr(trainer, slow, lambda *_: None)
+    monkeypatch.setattr(trainer, "finish", lambda *_: None)
     kind, settings = RECIPES[method], settings_for(method, tmp_path)
     trainer.train(kind, settings, tmp_path / "whole")
     with pytest.raises(CcffError, match="not finite at step 3"):
         trainer.train(failing_at(3, kind), settings, tmp_path / "parts")
-    halfway = {k: v.clone() for k, v in load_file(tmp_path / "parts" / trainer.CHECKPOINT).items()}
+    halfway = {k: v.clone() for k, v in load_file(tmp_path / "parts" / checkpoint.FILE).items()}
     with pytest.raises(CcffError, match="begun with seed 0"):
         trainer.train(kind, replace(settings, seed=1), tmp_path / "parts")
-    trainer.train(kind, settings, tmp_path / "parts")
-    whole, parts = (load_file(tmp_path / run / trainer.CHECKPOINT) for run in ("whole", "parts"))
+    trainer.train(kind, replace(settings, workers=1), tmp_path / "parts")
+    whole, parts = (load_file(tmp_path / run / checkpoint.FILE) for run in ("whole", "parts"))
     assert [key for key in whole if not torch.equal(whole[key], parts[key])] == []
     assert any(
         not torch.equal(whole[k], halfway[k]) for k in whole if k.startswith("state/network")
@@ -79,6 +85,28 @@ def test_a_finished_run_is_a_model_folder(tmp_path, astronaut, clean):
     assert abs(face.view.astype(int) - clean.view).mean() < 3
 
 
+@pytest.mark.parametrize("method", ["detector", "embedder", "flow", "generator"])
+def test_a_checkpoint_without_the_optional_parts_opens_whole(method, tmp_path, monkeypatch):
+    """The fixture lists the tensors that such a checkpoint holds. Here each is filled at random."""
+    monkeypatch.setattr(trainer, "finish", lambda *_: None)
+    listed = json.loads(
+        gzip.decompress((SET.parent / "checkpoints-format-1.json.gz").read_bytes())
+    )[method]
+    stored = {
+        k: (torch.rand(shape) * 0.01 + 0.001).to(getattr(torch, kind))
+        for k, (kind, shape) in listed.items()
+    }
+    (run := tmp_path / "run").mkdir()
+    facts = {"format": 1, "method": method, "seed": 0, "batch": 4, "step": 3}
+    save_file(stored, run / checkpoint.FILE, {"run": json.dumps(facts)})
+    monkeypatch.setattr(trainer, "Stepper", lambda *_: lambda *_: ([], torch.zeros(0)))
+    monkeypatch.setattr(RECIPES[method], "sheet", lambda _: np.zeros((8, 8, 3), "B"))
+    trainer.train(RECIPES[method], settings_for(method, tmp_path), run)
+    saved = load_file(run / checkpoint.FILE)
+    assert all(saved[key].equal(value) for key, value in stored.items())
+    assert all(OPTIONAL.search(key) for key in saved.keys() - stored.keys())
+
+
 def test_training_refuses_a_folder_of_other_files(tmp_path):
     shutil.copytree(BUILTIN / "detector", tmp_path / "model")
     with pytest.raises(CcffError, match="holds other files"):
@@ -87,16 +115,16 @@ def test_training_refuses_a_folder_of_other_files(tmp_path):
 
 @pytest.mark.parametrize("role", ["detector", "embedder", "generator"])
 def test_a_shipped_graph_is_its_torch_network(role, subject):
-    network = getattr(networks, role.title())().eval()
+    network = getattr(generator if role == "generator" else networks, role.title())().eval()
     load_weights(network, BUILTIN / role)
-    template = networks.EMBEDDER_CROP if role == "embedder" else networks.GENERATOR_CROP
+    template = networks.EMBEDDER_CROP if role == "embedder" else generator.GENERATOR_CROP
     vertices = subject.turned(np.array([40, 0, 0]))
     vertices = profiler.into_crop(vertices, template.maps(profiler.landmarks(vertices)))
-    batch = augment.to_batch([subject.render(vertices, template.size)[0]] * 3).contiguous()
+    batch = to_batch([subject.render(vertices, template.size)[0]] * 3).contiguous()
     with torch.no_grad():
         expected = network(batch)[0].numpy().reshape(-1, *network(batch)[0].shape[-1:])
     for exact, tolerance in ((True, 1e-3), (False, 3e-2)):
-        outputs = CpuBackend(1, exact).load(BUILTIN / role / "model.onnx")(batch.numpy())
+        outputs = CpuBackend(1, exact).compile(BUILTIN / role / "model.onnx")(batch.numpy())
         got = next(iter(outputs.values())).reshape(-1, expected.shape[-1])[: len(expected)]
         assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
 
@@ -116,8 +144,7 @@ def test_a_training_set_saves_as_it_loads(tmp_path):
 def test_detector_targets_decode_to_their_face():
     face = np.array([[20, 30, 50, 70, 1, 28, 44, 42, 45, 35, 52, 30, 60, 40, 61]], float)
     target = encode(face, 96)
-    rows, columns = np.nonzero(target[..., 0] == 1)
-    decoded = detection.decode_dense(target[rows, columns, :15], columns, rows)
+    _, decoded = kernels.gather(np.ascontiguousarray(target.transpose(2, 0, 1)[None, :15]), 0.5)
     assert len(decoded) and target[..., 15].sum() == pytest.approx(1)
     assert abs(np.delete(decoded - face, 4, 1)).max() < 1e-4
 
@@ -134,23 +161,21 @@ def test_positive_angles_are_right_up_and_clockwise():
 def test_the_true_flow_undoes_profiling(yaw, subject):
     vertices = subject.turned(np.array([yaw, 5, 0]))
     vertices = profiler.into_crop(
-        vertices, networks.GENERATOR_CROP.maps(profiler.landmarks(vertices))
+        vertices, generator.GENERATOR_CROP.maps(profiler.landmarks(vertices))
     )
-    crop = augment.to_batch([subject.render(vertices, networks.GENERATOR_CROP.size)[0]])
-    truth = torch.from_numpy(profiler.true_flow(subject, vertices))[None]
-    error = (
-        networks.Warp(128)(crop, truth[:, :2]) - augment.to_batch([subject.frontal()[0]])
-    ).abs()
+    crop = to_batch([subject.render(vertices, generator.GENERATOR_CROP.size)[0]])
+    truth = torch.from_numpy(turned.true_flow((None, subject, vertices, None)))[None]
+    error = (generator.Warp(128)(crop, truth[:, :2]) - to_batch([subject.frontal()[0]])).abs()
     assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
     near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 24:26].mean()
     assert near > 0.95 and (far > 0.9 if yaw == 0 else far < 0.1)
 
 
 def test_no_flow_is_a_view_of_the_crop(astronaut, clean):
-    image, crop = np.asarray(astronaut), networks.GENERATOR_CROP
+    image, crop = np.asarray(astronaut), generator.GENERATOR_CROP
     batch = kernels.align([image], crop.maps(clean.landmarks)[None], crop.size, kernels.RAW)
     view = kernels.align(
         [image], geometry.VIEW.maps(clean.landmarks)[None], (128, 128), kernels.RAW
     )
-    warped = networks.Warp(128)(torch.from_numpy(batch), torch.zeros(1, 2, 32, 32))
+    warped = generator.Warp(128)(torch.from_numpy(batch), torch.zeros(1, 2, 32, 32))
     np.testing.assert_allclose(warped, view, atol=0.02)

@@ -5,8 +5,6 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
 from ccfftool import geometry, kernels
 
@@ -80,14 +78,32 @@ def blend(over: np.ndarray, under: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return cv2.blendLinear(over, under, mask, 1 - mask)
 
 
-def to_batch(images: Sequence[np.ndarray]) -> Tensor:
-    """Float32 (N, 3, H, W) in [-1, 1], channels-last in memory."""
-    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+def inside(photo: kernels.Size, crop_map: np.ndarray, size: kernels.Size) -> np.ndarray:
+    """A mask of the part of a crop that a photo of this size covers."""
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * photo
+    outline = geometry.apply(geometry.invert(crop_map), corners) - 0.5
+    mask = np.zeros(size[::-1], np.float32)
+    return cv2.fillConvexPoly(mask, outline.round().astype(np.int32), (1.0,))
 
 
-def to_sheet(*batches: Tensor, across: int = 3) -> np.ndarray:
-    """A picture that puts each sample's images side by side."""
-    strips = torch.cat([batch.detach().float() for batch in batches], 3).permute(0, 2, 3, 1)
-    across = min(across, len(strips))
-    rows = strips[: len(strips) // across * across].unflatten(0, (-1, across)).transpose(1, 2)
-    return ((rows.flatten(2, 3).flatten(0, 1) + 1) * 127.5).clamp(0, 255).byte().numpy()
+def occlude(
+    rng: Rng, image: np.ndarray, at: np.ndarray, size: float, scenes: Sequence[Photo]
+) -> np.ndarray:
+    """Put a blot or a bar of about `size` pixels over the point `at`."""
+    mask, stretch = np.zeros(image.shape[:2], np.float32), log_uniform(rng, 1, 3)
+    angle = rng.normal(0, 12) if rng.random() < 0.5 else rng.uniform(0, 180)
+    cv2.ellipse(mask, (at.tolist(), (size * stretch, size / stretch), angle), (1.0,), -1)
+    if rng.random() < 0.5:
+        thing = backdrop(rng, scenes, (image.shape[1], len(image)))
+    else:
+        thing = np.full_like(image, rng.random() ** 1.5 * rng.uniform(170, 255, 3))
+    return blend(thing, image, cv2.blur(mask, (2, 2)))
+
+
+def smear(rng: Rng, image: np.ndarray, most: int) -> np.ndarray:
+    """Motion blur, over up to `most` pixels."""
+    angle, reach = rng.uniform(0, np.pi), int(rng.integers(1, most // 2 + 1))
+    x, y = round(reach * np.cos(angle)), round(reach * np.sin(angle))
+    line = np.zeros((2 * reach + 1,) * 2, np.float32)
+    cv2.line(line, (reach - x, reach - y), (reach + x, reach + y), (1.0,))
+    return cv2.filter2D(image, -1, line / line.sum())

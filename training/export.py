@@ -3,6 +3,8 @@
 import copy
 import json
 import logging
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +18,22 @@ from torch import nn
 from ccfftool.errors import CcffError
 from ccfftool.files import atomic
 from ccfftool.geometry import Template
+from ccfftool.graphs import read
 from ccfftool.kernels import Normalization
 from ccfftool.models import CARD, FORMAT, GRAPH, INT8_GRAPH
 
 _HALF = ".half"
+# Stored generators may lack these parts. Each starts as a part that changes nothing.
+OPTIONAL = re.compile(r"\b(flow\.shape|refiner\.deep|critic\.halves|critic\.textures)\.")
 
 
 def placement(template: Template) -> dict[str, Any]:
     return {"size": template.size, "points": template.points}
 
 
-def export(network: nn.Module, outputs: list[str], card: dict[str, Any], folder: Path) -> None:
+def export(
+    network: nn.Module, outputs: Sequence[str], card: dict[str, Any], folder: Path, planes: int = 3
+) -> None:
     """The graph keeps torch's names and its batch norms, so that `load_weights` can undo this."""
     norm = Normalization()
     given = {"channels": "rgb", "mean": norm.mean, "std": norm.std} | card.get("input", {})
@@ -38,9 +45,9 @@ def export(network: nn.Module, outputs: list[str], card: dict[str, Any], folder:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what it has no use for
     program = torch.onnx.export(
         copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
-        (torch.zeros(2, 3, height, width),),
+        (torch.zeros(2, planes, height, width),),
         input_names=["rgb"],
-        output_names=outputs,
+        output_names=list(outputs),
         dynamic_shapes=(free,),
         opset_version=18,
         optimize=False,
@@ -52,6 +59,7 @@ def export(network: nn.Module, outputs: list[str], card: dict[str, Any], folder:
     model = program.model_proto
     store_halved(model.graph, {name for name, p in network.named_parameters() if p.ndim > 1})
     strip_notes(model.graph)
+    folder.mkdir(exist_ok=True)
     (folder / INT8_GRAPH).unlink(missing_ok=True)  # it was made from the graph that this replaces
     with atomic(folder / GRAPH) as draft:
         draft.write_bytes(model.SerializeToString())
@@ -80,10 +88,10 @@ def load_weights(network: nn.Module, folder: Path) -> None:
     """Fill `network` from a folder that `export` wrote."""
     if not (folder / GRAPH).is_file():
         raise CcffError(f"{folder} has no {GRAPH}: is it a finished training run?")
-    stored = {w.name.removesuffix(_HALF): w for w in onnx.load(folder / GRAPH).graph.initializer}
+    stored = {w.name.removesuffix(_HALF): w for w in read(folder / GRAPH).graph.initializer}
     for name, tensor in network.state_dict().items():
-        if name.endswith("num_batches_tracked"):
+        if name.endswith("num_batches_tracked") or (name not in stored and OPTIONAL.search(name)):
             continue
-        if name not in stored:
-            raise CcffError(f"{folder} holds another kind of network: it has no {name}")
+        if name not in stored or tuple(stored[name].dims) != tensor.shape:
+            raise CcffError(f"{folder} holds another kind of network: its {name} does not fit")
         tensor.copy_(torch.tensor(numpy_helper.to_array(stored[name])))

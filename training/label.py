@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -10,13 +9,13 @@ import numpy as np
 import typer
 
 from ccfftool.backends.cpu import CpuBackend
-from ccfftool.detection import POINTS, YuNetDetector, sizes_of
-from ccfftool.kernels import RAW
+from ccfftool.detection import POINTS, YuNetDetector, centres_of, sizes_of
+from ccfftool.head import Head, in_view, landmarks_on, rotation
+from ccfftool.kernels import RAW, Album
 from ccfftool.models import Convention, Model
 
 from . import corpus, meshes
-from .dataset import SURE, Photo, TrainingSet
-from .head import Head, in_view, landmarks_on, rotation
+from .dataset import SURE, Photo, TrainingSet, head_from, jpeg_of
 
 LONGEST_SIDE = 700
 
@@ -27,7 +26,9 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
     head = meshes.read_head(teachers / "canonical_face_model.obj")
     backend = CpuBackend(workers, exact=True)
     dense = meshes.DenseLandmarks(teachers / "face_landmark.tflite", backend, head)
-    detector = YuNetDetector(Model(teachers / "yunet_n_dynamic.onnx", Convention(RAW)))
+    detector = YuNetDetector(
+        Model("detector", teachers / "yunet_n_dynamic.onnx", Convention(RAW)), backend
+    )
     detector.accept_from = detector.propose_from
 
     def read(entry: corpus.Entry) -> tuple[Photo, np.ndarray | None, np.ndarray | None]:
@@ -36,12 +37,12 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
         scale = min(1, LONGEST_SIDE / max(image.shape))
         image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         scene = entry.collection in corpus.SCENES
-        (faces,) = detector([image], [24 if scene else max(image.shape) / 7])
+        _, faces = detector(Album([image]), np.array([24 if scene else max(image.shape) / 7]))
         if entry.collection == "animals":  # YuNet takes many of their faces for people's
             faces = faces[faces[:, 4] >= 0.89]
         seen = None
         if not scene and len(faces):
-            middle = (faces[:, :2] + faces[:, 2:4] - image.shape[1::-1]) / 2
+            middle = centres_of(faces) - np.divide(image.shape[1::-1], 2)
             faces = faces[np.argsort(np.linalg.norm(middle, axis=1) - sizes_of(faces).max(1))]
             if not entry.collection.endswith("profile"):
                 seen = dense(image, faces[0])
@@ -49,7 +50,7 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
                 faces[0][POINTS] = landmarks_on(seen[:, :2]).ravel()
             if seen is not None or entry.person:
                 faces[0, 4] = max(faces[0, 4], SURE)
-        jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+        jpeg = jpeg_of(image)
         fiducials = np.loadtxt(entry.fiducials, delimiter=",") * scale if entry.fiducials else None
         return Photo(entry.collection, entry.person, entry.sitting, jpeg, faces), seen, fiducials
 
@@ -61,7 +62,7 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
     level = [meshes.unturn(head, seen) for seen in fronts]
     pitch = np.mean([mesh.pose for mesh in level], 0) * [0, 1, 0]
     mean = np.mean([mesh.shape for mesh in level], 0) @ rotation(pitch).T
-    head = replace(head, mean=in_view(mean))
+    head = head_from(in_view(mean), head.outline, head.twin)
     for photo, seen, _ in rows:
         if seen is not None:
             photo.mesh = meshes.unturn(head, seen)

@@ -1,27 +1,22 @@
 """Fits a 3D face to each training photo: its frontal shape, its pose and its visible points."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 from scipy.optimize import least_squares
+from scipy.spatial.transform import Rotation
 
 from ccfftool import geometry, kernels
-from ccfftool.backends import Backend
-from ccfftool.detection import landmarks_of, sizes_of
+from ccfftool.backends.cpu import CpuBackend
+from ccfftool.detection import centres_of, landmarks_of, sizes_of
+from ccfftool.head import PIVOT, VERTICES, Head, Mesh, in_view, landmarks_on, pose_of, rotation
 
-from .head import PIVOT, VERTICES, Head, in_view, landmarks_on, pose_of, rigid_fit, rotation
+from .dataset import head_from
 
 _SIDE = 192
 _FIRM = np.r_[0, 8:30]  # of CFP's points
 _UNIT = kernels.Normalization((0.0, 0.0, 0.0), (255.0, 255.0, 255.0))
-
-
-class Mesh(NamedTuple):
-    shape: np.ndarray  # (468, 3) in head space, symmetric
-    pose: np.ndarray
-    points: np.ndarray  # (468, 2) in the photo
 
 
 def read_head(obj: Path) -> Head:
@@ -32,18 +27,18 @@ def read_head(obj: Path) -> Head:
     edges = np.sort(np.stack([faces, np.roll(faces, 1, 1)], -1).reshape(-1, 2))
     edges, uses = np.unique(edges, axis=0, return_counts=True)
     twin = np.linalg.norm(shape[:, None] * [-1, 1, 1] - shape, axis=-1).argmin(1)
-    return Head(in_view(shape), np.unique(edges[uses == 1]), twin)
+    return head_from(in_view(shape), np.unique(edges[uses == 1]), twin)
 
 
 class DenseLandmarks:
     """MediaPipe's face mesh network. It is sound to about 50 degrees of yaw."""
 
-    def __init__(self, graph: Path, backend: Backend, head: Head) -> None:
-        self._network, self._head = backend.load(graph), head
+    def __init__(self, graph: Path, backend: CpuBackend, head: Head) -> None:
+        self._network, self._head = backend.compile(graph), head
 
     def __call__(self, image: np.ndarray, face: np.ndarray) -> np.ndarray | None:
         """Points (468, 3) in the photo, or None where the mirrored photo gives others."""
-        centre, size = (face[:2] + face[2:4]) / 2, sizes_of(face).max()
+        centre, size = centres_of(face), sizes_of(face).max()
         first = self._look(image, centre, size, geometry.tilt(landmarks_of(face)), False)[:, :2]
         centre, size = (first.min(0) + first.max(0)) / 2, np.ptp(first, axis=0).max()
         tilt = geometry.tilt(landmarks_on(first))
@@ -59,7 +54,7 @@ class DenseLandmarks:
         turn = 1.5 * size / _SIDE * np.exp(1j * tilt)
         crop_map = geometry.from_turn(turn, centre @ [1, 1j] - turn * _SIDE / 2 * (1 + 1j))
         if mirror:
-            crop_map = crop_map @ [[-1, 0, _SIDE], [0, 1, 0], [0, 0, 1]]
+            crop_map = geometry.mirrored(crop_map, _SIDE)
         crop = kernels.align([image], crop_map[None], (_SIDE, _SIDE), _UNIT)
         mesh, _ = self._network(np.ascontiguousarray(crop.transpose(0, 2, 3, 1))).values()
         mesh = mesh.reshape(VERTICES, 3)[self._head.twin if mirror else slice(None)]
@@ -67,7 +62,8 @@ class DenseLandmarks:
 
 
 def unturn(head: Head, seen: np.ndarray) -> Mesh:
-    matrix, _ = rigid_fit(head.mean, seen)
+    centred = (points - points.mean(0) for points in (seen, head.mean))
+    matrix = Rotation.align_vectors(*centred)[0].as_matrix()
     shape = in_view(seen @ matrix)
     return Mesh((shape + head.mirrored(shape)) / 2, pose_of(matrix), seen[:, :2])
 

@@ -1,32 +1,16 @@
-"""The optimiser for one network, with a state that safetensors can hold."""
+"""Optimisers for one network, with a state that safetensors can hold."""
 
 import torch
 from torch import Tensor, nn
 
 
 class Optimizer:
-    """Muon for hidden weights, whose filters must be channels-last, and AdamW for the rest."""
+    parameters: list[nn.Parameter]
+    _parts: dict[str, torch.optim.Optimizer]
 
-    def __init__(self, network: nn.Module, rate: float, decay: float = 0.05) -> None:
-        self.rate, self.parameters = rate, list(network.parameters())
-        self._hidden = [p for p in self.parameters if _is_hidden(p)]
-        # torch's Muon takes only matrices, so it is given views of the filters.
-        self._matrices = [_matrix(p.detach()) for p in self._hidden]
-        rest = [p for p in self.parameters if not _is_hidden(p)]
-        self._parts = {
-            "muon": torch.optim.Muon(self._matrices, rate, decay, adjust_lr_fn="match_rms_adamw"),
-            "adam": torch.optim.AdamW(rest, rate, (0.9, 0.98), weight_decay=0, fused=True),
-        }
-
-    def step(self, loss: Tensor, rate_share: float) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward(inputs=self.parameters)
-        nn.utils.clip_grad_norm_(self.parameters, 5.0)
-        for matrix, parameter in zip(self._matrices, self._hidden, strict=True):
-            matrix.grad = None if parameter.grad is None else _matrix(parameter.grad)
+    def step(self, rate: float) -> None:
         for part in self._parts.values():
-            part.param_groups[0]["lr"] = self.rate * rate_share
+            part.param_groups[0]["lr"] = rate
             part.step()
 
     def tensors(self) -> dict[str, Tensor]:
@@ -47,6 +31,44 @@ class Optimizer:
             states[name]["state"].setdefault(int(number), {})[key] = value
         for name, part in self._parts.items():
             part.load_state_dict(states[name])
+
+
+def _adam(
+    parameters: list[nn.Parameter], betas: tuple[float, float], decay: float
+) -> torch.optim.Adam:
+    on_gpu = parameters[0].is_cuda
+    return torch.optim.Adam(
+        parameters, betas=betas, weight_decay=decay, fused=True, capturable=on_gpu
+    )
+
+
+class Adam(Optimizer):
+    def __init__(self, network: nn.Module, decay: float = 0) -> None:
+        self.parameters = list(network.parameters())
+        self._parts = {"adam": _adam(self.parameters, (0.9, 0.999), decay)}
+
+
+class Muon(Optimizer):
+    """Muon for hidden weights, whose filters must be channels-last, and Adam for the rest."""
+
+    def __init__(self, network: nn.Module, momentum: float = 0.95) -> None:
+        self.parameters = list(network.parameters())
+        self._hidden = [p for p in self.parameters if _is_hidden(p)]
+        # torch's Muon takes only matrices, so it is given views of the filters.
+        self._matrices = [_matrix(p.detach()) for p in self._hidden]
+        rest = [p for p in self.parameters if not _is_hidden(p)]
+        self._parts = {
+            "muon": torch.optim.Muon(
+                self._matrices, weight_decay=0.05, momentum=momentum, adjust_lr_fn="match_rms_adamw"
+            ),
+            "adam": _adam(rest, (min(0.9, momentum), 0.98), 0),
+        }
+
+    def step(self, rate: float) -> None:
+        nn.utils.clip_grad_norm_(self.parameters, 5.0)
+        for matrix, parameter in zip(self._matrices, self._hidden, strict=True):
+            matrix.grad = None if parameter.grad is None else _matrix(parameter.grad)
+        super().step(rate)
 
 
 def _is_hidden(weight: Tensor) -> bool:

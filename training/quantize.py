@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-import onnxscript.optimizer
 from onnx import helper, numpy_helper
 
 from ccfftool.backends.cpu import CpuBackend
 from ccfftool.files import atomic
+from ccfftool.graphs import folded, read
 from ccfftool.models import GRAPH, INT8_GRAPH
 
 from .export import store_halved, strip_notes
@@ -23,10 +23,7 @@ def quantize(folder: Path, batches: Iterable[np.ndarray]) -> None:
 
     Layers that read pixels, and all the arithmetic of warping and blending, stay in floats.
     """
-    # This folds each batch norm into its convolution.
-    model = onnxscript.optimizer.optimize(
-        onnx.load(folder / GRAPH), input_size_limit=1 << 24, output_size_limit=1 << 24
-    )
+    model = folded(read(folder / GRAPH))
     graph = model.graph
     weights = {w.name: w for w in graph.initializer}
     convs = [n for n in graph.node if n.op_type == "Conv" and weights[n.input[1]].dims[1] >= 16]
@@ -78,7 +75,7 @@ def _ranges(
     probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in sorted(names))
     with TemporaryDirectory() as scratch:
         onnx.save(probe, path := Path(scratch, GRAPH))
-        network = CpuBackend(1, exact=True).load(path)
+        network = CpuBackend(1, exact=True).compile(path)
     seen = np.array(
         [
             [(np.percentile(abs(x), PERCENTILE), x.min()) for x in network(batch).values()]

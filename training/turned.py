@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccfftool import geometry
+from ccfftool import geometry, profiler
 from ccfftool.detection import landmarks_of, sizes_of
+from ccfftool.errors import CcffError
+from ccfftool.geometry import VIEW
+from ccfftool.head import VERTICES
+from ccfftool.profiler import Subject
 
-from . import augment, profiler
-from .augment import Rng, pick
+from . import augment
+from .augment import Rng
 from .corpus import SCENES
 from .dataset import Photo, TrainingSet
-from .networks import GENERATOR_CROP
-from .profiler import Subject
+from .generator import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
 
 
 class Turned(NamedTuple):
@@ -38,8 +41,10 @@ class TurnedFaces:
                 continue
             if yaw < 48:  # past this the teacher's mesh slides off the face
                 bands[min(yaw // 8, 4)].append(photo)
-            if yaw < 12 and pitch < 14 and sizes_of(photo.faces[0]).max() > 90:
+            if yaw < 12 and pitch < 14 and sizes_of(photo.faces[0]).max() > 84:
                 self.frontals.append(photo)
+        if not (self.frontals and self.profiles and self.scenes):
+            raise CcffError("this recipe needs the built-in models' set: see docs/training.md")
         # Equal shares for each band of yaw, since most photos are nearly frontal.
         self.bands = [bands[key] for key in sorted(bands)]
 
@@ -58,16 +63,19 @@ class TurnedFaces:
         crop = augment.cut(subject.image, crop_map, GENERATOR_CROP.size)
         if new_backdrop:
             # CFP is cropped tight, and a smeared border must not come to mean "profile".
-            whole = np.full_like(subject.image, 255)
-            inside = augment.cut(whole, crop_map, GENERATOR_CROP.size, fill=0)[..., 0] / 255
+            inside = augment.inside(photo.size, crop_map, GENERATOR_CROP.size)
             crop = augment.blend(crop, self._backdrop(rng), inside)
         return _framed(crop, subject, subject.vertices, subject.pose, crop_map)
 
-    def profiled(self, rng: Rng, new_backdrop: bool) -> Turned:
-        photo = pick(rng, self.frontals)
+    def profiled(self, rng: Rng, photo: Photo, new_backdrop: bool) -> Turned:
+        """The photo's head, turned further."""
         assert photo.mesh
         subject = self.subject(photo, bool(photo.mesh.pose[0] + rng.normal(0, 3) < 0))
-        pose = np.array([rng.uniform(0, 1) ** 0.8 * 92, rng.normal(0, 11), 0])
+        yaw, pitch, _ = subject.pose
+        if yaw < 50:
+            pose = np.array([yaw + rng.random() ** 0.8 * (92 - yaw), rng.normal(0, 11), 0])
+        else:  # a profile has little more to show
+            pose = np.array([yaw + rng.uniform(-6, 10), pitch + rng.normal(0, 8), 0])
         vertices = subject.turned(pose)
         crop_map = jittered(rng, GENERATOR_CROP.maps(profiler.landmarks(vertices)), pose[0] / 45)
         placed = profiler.into_crop(vertices, crop_map)
@@ -79,6 +87,30 @@ class TurnedFaces:
 
     def _backdrop(self, rng: Rng) -> np.ndarray:
         return augment.backdrop(rng, self.scenes, GENERATOR_CROP.size)
+
+
+def true_flow(sample: Turned) -> np.ndarray:
+    """(4, 32, 32) over the frontal view.
+
+    The channels are the flow in x and y, how well the crop shows that part, and a face mask.
+    """
+    _, subject, vertices, _ = sample
+    cell = VIEW.size[0] / FLOW_SIDE
+    on_face = np.arange(len(vertices)) < VERTICES
+    front = np.column_stack([subject.turned(np.zeros(3)) / cell, vertices, on_face])
+    x, y, z, face = np.nan_to_num(
+        subject.head.draw(front, (FLOW_SIDE,) * 2)[..., 3:].transpose(2, 0, 1)
+    )
+
+    width, height = (side // 2 for side in GENERATOR_CROP.size)
+    nearest = subject.head.draw(vertices * [0.5, 0.5, 1], (width, height))[..., 2]
+    cover = nearest[(y / 2).astype(int).clip(0, height - 1), (x / 2).astype(int).clip(0, width - 1)]
+    unhidden = np.clip(2 - np.nan_to_num(cover - z) / 5, 0, 1)
+    # A surface seen edge on, or from behind, has few pixels to give.
+    facing = np.clip((np.gradient(x, cell, axis=1) - 0.15) / 0.45, 0, 1)
+    centres = (np.arange(FLOW_SIDE) + 0.5) * cell
+    flow = [x - centres - VIEW_LEFT, y - centres[:, None]]
+    return np.stack([*flow, unhidden * facing, face]).astype(np.float32)
 
 
 def jittered(rng: Rng, crop_map: np.ndarray, extra: float = 0) -> np.ndarray:

@@ -1,12 +1,18 @@
-"""One recipe for each built-in model: its samples, losses and card."""
+"""One recipe for each training method: its samples, losses and card."""
 
-from ..trainer import Recipe
+from ..recipe import Recipe
+from .ccff_gan import CcffGanRecipe
 from .detector import DetectorRecipe
 from .embedder import EmbedderRecipe
+from .ff_gan import FfGanRecipe
 from .flow import FlowRecipe
 from .generator import GeneratorRecipe
+from .recogniser import RecogniserRecipe
 
 RECIPES: dict[str, type[Recipe]] = {
+    "ccff-gan": CcffGanRecipe,
+    "ff-gan": FfGanRecipe,
+    "recogniser": RecogniserRecipe,
     "detector": DetectorRecipe,
     "embedder": EmbedderRecipe,
     "flow": FlowRecipe,

@@ -6,116 +6,107 @@ three faces of like pose. Profiled frontals add profiles, labelled with the fron
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from functools import cache
 
 import cv2
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ccfftool import geometry, kernels
-from ccfftool.backends.cpu import CpuBackend
+from ccfftool import geometry
 from ccfftool.detection import landmarks_of, sizes_of
 from ccfftool.errors import CcffError
-from ccfftool.geometry import VIEW, VIEW_LANDMARKS, Template
+from ccfftool.geometry import VIEW, Template
+from ccfftool.head import landmarks_on
+from ccfftool.profiler import Subject
 
-from .. import augment, networks, profiler
+from .. import augment, batches, networks
 from ..augment import Rng, pick
+from ..batches import Batch, Samples, stacked
 from ..dataset import SURE, Photo, TrainingSet
 from ..export import placement
+from ..layers import Reframe
 from ..networks import EMBEDDER_CROP
-from ..trainer import Losses, Recipe, Settings
+from ..recipe import Recipe, Settings, Update
+from ..recognisers import Teacher
 
-TEACHER_CROP = Template((128, 128), ((64.0, 59.1), (64.0, 105.6)))  # reid-retail-0095's
-KEPT = Template((80, 80), ((40.0, 35.0), (40.0, 59.0)))  # the student's crop, with room to jitter
-USES = 6  # times that a sample is seen on average, to spread the teacher's cost
-_Y, _X = np.mgrid[:128, :128].astype(np.float32) + 0.5
+KEPT = Template((80, 80), ((40.0, 36.0), (40.0, 58.0)))  # the student's crop, with room to jitter
+_KEPT_MAP = KEPT.within(VIEW)
 
 
 class EmbedderRecipe(Recipe):
-    steps, batch = 5_200, 128
-    rates: ClassVar = {"network": 3e-3}
-    outputs: ClassVar = ["embedding"]
-    card: ClassVar[dict[str, Any]] = {"role": "embedder", "input": placement(EMBEDDER_CROP)}
+    steps, batch, outputs = 5_200, 128, ("embedding",)
+    uses, window = 6, 96  # to spread the teacher's cost
 
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         super().__init__(data, settings)
         if settings.teacher is None:
             raise CcffError("the embedder needs --teacher: the file reid-retail-0095.onnx")
-        self.network, self.head, self.seed = networks.Embedder(), data.head, settings.seed
-        self.teacher = CpuBackend(1).load(settings.teacher)
-        self.faces = [
+        self.rates = {"network": 3e-3}
+        self.card = {"role": "embedder", "input": placement(EMBEDDER_CROP)}
+        self.network, self.head = networks.Embedder(), data.head
+        self.teacher, self.reframe = Teacher(settings.teacher), Reframe(KEPT, EMBEDDER_CROP)
+        self.photos = [
             p
             for p in data.photos
             if len(p.faces) and p.faces[0, 4] >= SURE and sizes_of(p.faces[0]).max() > 50
         ]
         self.alike = defaultdict(list)
-        for photo in self.faces:
-            self.alike[_band(photo)].append(photo)
-        self.faces += [p for p in self.faces if p.collection == "cfp-profile"] * 3
-        # A sample is a pure function of its number, so this is only a cache.
-        self.samples: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-
-    def updates(self, rng: Rng, step: int) -> Iterator[tuple[str, Losses]]:
-        # The pool grows as training goes, and the oldest samples retire.
-        newest = self.batch * (step // USES + 16)
-        numbers = (newest * (1 - 0.7 * rng.random(self.batch))).astype(int)
-        self._make(sorted(set(numbers.tolist()) - self.samples.keys()))
-        pictures, labels = zip(*(self.samples[n] for n in numbers), strict=True)
-
-        jitter = rng.normal(0, 0.6, (self.batch, 2, 2)) + rng.normal(0, 0.8, (self.batch, 1, 2))
-        maps = geometry.similarity(np.array(EMBEDDER_CROP.points), KEPT.points + jitter)
-        maps[::2] = maps[::2] @ [[-1, 0, EMBEDDER_CROP.size[0]], [0, 1, 0], [0, 0, 1]]
-        crops = [
-            augment.degrade(rng, crop, 2.2) if rng.random() < 0.12 else crop
-            for crop in kernels.align(pictures, maps, EMBEDDER_CROP.size)
-        ]
-        self.inputs = augment.to_batch(
-            [augment.recolour(c, augment.colours(rng, 0.6)) for c in crops]
+        for number, photo in enumerate(self.photos):
+            self.alike[_band(photo)].append(number)
+        self.drawn = [*range(len(self.photos)), *self.alike[-1] * 3, *self.alike[4], *self.alike[5]]
+        self.view = cache(
+            lambda n: augment.cut(self.photos[n].pixels, _view_map(self.photos[n]), VIEW.size)
         )
-        target = torch.from_numpy(np.stack(labels))
-        cosine = F.cosine_similarity(self.network(self.inputs).float(), target)
+
+    def samples(self, rng: Rng, rows: int) -> Samples:
+        return stacked(self._sample(rng) for _ in range(rows))
+
+    def labelled(self, batch: Batch) -> Batch:
+        shown, kept = batch
+        with torch.autocast("cuda", torch.float16, shown.is_cuda):
+            return kept, self.teacher(batches.pictures(shown))
+
+    def updates(self, batch: Batch, step: int) -> Iterator[Update]:
+        kept, labels = batch
+        crops = batches.relit(self.reframe(batches.pictures(kept), jitter=0.02))
+        half = len(crops) // 2
+        self.inputs = torch.cat([crops[:half], crops[half:].flip(3)])
+        cosine = F.cosine_similarity(self.network(self.inputs).float(), labels)
         yield "network", {"distance": 1 - cosine.mean()}
 
     def sheet(self) -> np.ndarray:
-        return augment.to_sheet(self.inputs, across=16)
+        return batches.sheet(self.inputs[:128], across=16)
 
-    def _make(self, numbers: list[int]) -> None:
-        for number in numbers:
-            shown, picture = self._sample(np.random.default_rng([self.seed, number, 1]))
-            crop_map = TEACHER_CROP.maps(VIEW_LANDMARKS)[None]
-            (label,) = self.teacher(
-                kernels.align([shown], crop_map, TEACHER_CROP.size, kernels.RAW)
-            ).values()
-            self.samples[number] = picture, label[0]
-
-    def _sample(self, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    def _sample(self, rng: Rng) -> Samples:
         """A view for the teacher, and the student's picture of the same person."""
-        photo = pick(rng, self.faces)
-        view = _view(photo)
-        if rng.random() < 0.85:
-            for _ in range(1 + (rng.random() < 0.4)):
-                other = _view(pick(rng, self.alike[_band(photo)]))
-                centre = np.s_[50:96:2, 44:68:2]
-                tint = (view[centre].mean((0, 1)) + 8) / (other[centre].mean((0, 1)) + 8)
-                view = augment.blend(cv2.transform(other, np.diag(tint)), view, _region(rng))
-            # Wider and narrower faces are other people too.
-            wide = np.exp(rng.normal(0, 0.045))
-            view = augment.cut(view, np.array([[wide, 0, 64 * (1 - wide)], [0, 1, 0]]), VIEW.size)
-        if photo.mesh and abs(photo.mesh.pose[0]) < 25 and rng.random() < 0.25:
-            into_view = geometry.invert(_view_map(photo))
-            mirror = bool(photo.mesh.pose[0] < 0)
-            points = geometry.apply(into_view, photo.mesh.points)[
-                self.head.twin if mirror else slice(None)
-            ]
-            mesh = photo.mesh._replace(
-                points=points, pose=photo.mesh.pose * [-1 if mirror else 1, 1, 0]
+        number = pick(rng, self.drawn)
+        photo, view = self.photos[number], self.view(number)
+        if rng.random() < 0.9:
+            for _ in range(1 + (rng.random() < 0.5)):
+                other = self.view(pick(rng, self.alike[_band(photo)]))
+                tint = np.diag(_skin(view) / _skin(other))
+                view = cv2.blendLinear(
+                    cv2.transform(other, tint), view, *_region(int(rng.integers(9)))
+                )
+        # Wider and narrower faces are other people too.
+        wide = np.exp(rng.normal(0, 0.045))
+        widen = np.array([[wide, 0, 64 * (1 - wide)], [0, 1, 0]])
+        view = cv2.warpAffine(view, widen, VIEW.size, borderMode=cv2.BORDER_REPLICATE)
+        if photo.mesh and abs(photo.mesh.pose[0]) < 40 and rng.random() < 0.3:
+            mesh = self.head.flipped(photo.mesh, 0) if photo.mesh.pose[0] < 0 else photo.mesh
+            points = geometry.apply(
+                geometry.invert(VIEW.maps(landmarks_on(mesh.points))), mesh.points
             )
-            subject = profiler.Subject.of(self.head, view, mesh, False)
-            vertices = subject.turned(np.array([rng.uniform(35, 88), rng.normal(0, 8), 0]))
-            vertices = profiler.into_crop(vertices, KEPT.maps(profiler.landmarks(vertices)))
-            return view, subject.render(vertices, KEPT.size)[0]
-        return view, augment.cut(view, KEPT.maps(VIEW_LANDMARKS), KEPT.size)
+            mesh = mesh._replace(points=geometry.apply(widen, points), pose=mesh.pose * [1, 1, 0])
+            subject = Subject.of(self.head, view, mesh, False)
+            pose = np.array([rng.uniform(40, 88), rng.normal(0, 9), 0])
+            kept = subject.render(subject.framed(pose, KEPT), KEPT.size)[0]
+        else:
+            kept = augment.cut(view, _KEPT_MAP, KEPT.size)
+        if rng.random() < 0.12:
+            kept = augment.degrade(rng, kept, 2.2)
+        return view, augment.recolour(kept, augment.colours(rng, 0.5))
 
 
 def _band(photo: Photo) -> int:
@@ -131,19 +122,21 @@ def _view_map(photo: Photo) -> np.ndarray:
     return VIEW.maps(landmarks, left)
 
 
-def _view(photo: Photo) -> np.ndarray:
-    return augment.cut(photo.pixels, _view_map(photo), VIEW.size)
+def _skin(view: np.ndarray) -> np.ndarray:
+    return np.add(cv2.mean(view[50:96, 44:68])[:3], 8)
 
 
-def _region(rng: Rng) -> np.ndarray:
-    """A soft mask of the part that another face supplies."""
-    match rng.integers(5):
-        case 0 | 1:  # below the eyes, or below the nose
-            inside = _Y - pick(rng, (63, 66, 82))
-        case 2:  # the nose
-            inside = 15 - np.hypot(_X - 66, (_Y - 70) * 0.9)
-        case 3:  # the eyes and brows
-            inside = 13 - np.hypot((_X - 64) * 0.38, _Y - 50)
-        case _:  # a morph of the whole face
-            return np.full_like(_X, rng.uniform(0.35, 0.65))
-    return np.clip(inside / 8 + 0.5, 0, 1)
+@cache
+def _region(kind: int) -> tuple[np.ndarray, np.ndarray]:
+    """A soft mask of the part that another face supplies, and the rest."""
+    y, x = np.mgrid[:128, :128].astype(np.float32) + 0.5
+    inside = [
+        *(y - line for line in (63, 66, 82)),  # below the eyes, or below the nose
+        48 - y,  # the brows and hair
+        15 - np.hypot(x - 66, (y - 70) * 0.9),  # the nose
+        13 - np.hypot((x - 64) * 0.38, y - 50),  # the eyes and brows
+        np.hypot((x - 64) * 0.9, (y - 70) * 0.8) - 27,  # the outline
+        *(np.full_like(x, share) for share in (-0.8, 0.4)),  # a morph of the whole face
+    ][kind]
+    mask = np.clip(inside / 8 + 0.5, 0, 1)
+    return mask, 1 - mask

@@ -6,13 +6,13 @@ right, up and clockwise.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import Delaunay
-from scipy.spatial.transform import Rotation
+from numpy.typing import ArrayLike
 
-from ccfftool import geometry
+from . import _kernels, geometry
+from .kernels import Size
 
 VERTICES = 468
 PIVOT = np.array([*geometry.VIEW.points[0], 0.0])  # between the eyes
@@ -23,18 +23,31 @@ _LANDMARKS = np.array([[33, 133], [362, 263], [1, 4], [61, 61], [291, 291]])
 # Each has a scale, and a depth behind the outline at the top, near side, far side and chin.
 _RINGS = np.array([[1.15, 6, 6, 5, 18], [1.35, 13, 36, 6, 24]])
 _BACKDROP = (1.7, 2.4, 7.0)  # flat rings, which do not foreshorten as the head turns
+RING_COUNT = len(_RINGS) + len(_BACKDROP)
 
 
-def rotation(pose: np.ndarray) -> np.ndarray:
-    return Rotation.from_euler("yxz", pose, degrees=True).as_matrix()
+class Mesh(NamedTuple):
+    """A face fitted to a photo."""
+
+    shape: np.ndarray  # (468, 3) in head space, symmetric
+    pose: np.ndarray
+    points: np.ndarray  # (468, 2) in the photo
+
+
+def rotation(pose: ArrayLike) -> np.ndarray:
+    angles = np.radians(np.asarray(pose, float))
+    (sy, sp, sr), (cy, cp, cr) = np.sin(angles).tolist(), np.cos(angles).tolist()
+    nodded = np.array([[cy, 0, sy], [sp * sy, cp, -sp * cy], [-cp * sy, sp, cp * cy]])
+    return np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]]) @ nodded
 
 
 def pose_of(matrix: np.ndarray) -> np.ndarray:
-    return Rotation.from_matrix(matrix).as_euler("yxz", degrees=True)
+    yaw, roll = np.arctan2(-matrix[2, 0], matrix[2, 2]), np.arctan2(-matrix[0, 1], matrix[1, 1])
+    return np.degrees([yaw, np.arcsin(np.clip(matrix[2, 1], -1, 1)), roll])
 
 
-def landmarks_on(points: np.ndarray) -> np.ndarray:
-    return points[..., _LANDMARKS, :].mean(-2)
+def landmarks_on(vertices: np.ndarray) -> np.ndarray:
+    return vertices[..., _LANDMARKS, :].mean(-2)
 
 
 def in_view(shape: np.ndarray) -> np.ndarray:
@@ -44,31 +57,20 @@ def in_view(shape: np.ndarray) -> np.ndarray:
     return (shape - eyes) * (span / (mouth[1] - eyes[1])) + PIVOT
 
 
-def rigid_fit(shape: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, float]:
-    """The rotation and scale that best carry `shape` onto `seen`, both (V, 3)."""
-    shape, seen = shape - shape.mean(0), seen - seen.mean(0)
-    matrix = Rotation.align_vectors(seen, shape)[0].as_matrix()
-    return matrix, float((seen * (shape @ matrix.T)).sum() / (shape**2).sum())
-
-
 @dataclass(frozen=True)
 class Head:
     mean: np.ndarray  # (468, 3), a typical face
     outline: np.ndarray  # the vertices around the face's edge
     twin: np.ndarray  # each vertex's mirror image
-
-    @cached_property
-    def triangles(self) -> np.ndarray:
-        # The outline and each ring are spread apart, so that no triangle jumps over one.
-        edge = self.mean[self.outline, :2]
-        centre, points = edge.mean(0), self.mean[:, :2].copy()
-        spokes = edge - centre
-        points[self.outline] = centre + spokes * 1.15
-        rings = [centre + spokes * 1.5 * 1.3**n for n in range(len(_RINGS) + len(_BACKDROP))]
-        return Delaunay(np.concatenate([points, *rings])).simplices.astype(np.int32)
+    triangles: np.ndarray  # of the face and the rings
 
     def mirrored(self, shape: np.ndarray) -> np.ndarray:
         return shape[self.twin] * [-1, 1, 1] + [2 * PIVOT[0], 0, 0]
+
+    def flipped(self, mesh: Mesh, width: float) -> Mesh:
+        """The mesh in the mirror image of its photo."""
+        points = mesh.points[self.twin] * [-1, 1] + [width, 0]
+        return Mesh(mesh.shape, mesh.pose * [-1, 1, -1], points)
 
     def posed(self, shape: np.ndarray, pose: np.ndarray) -> np.ndarray:
         """The whole head (V, 3), turned about the point between its eyes. It looks right."""
@@ -88,12 +90,15 @@ class Head:
         ]
         return np.concatenate([solid, *flat])
 
-    def pinned(self, shape: np.ndarray, pose: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The posed head with its face moved onto `points` (468, 2), where a picture shows it."""
-        head = self.posed(shape, pose)
-        fit = geometry.similarity(head[:VERTICES, :2], points)
+    def pinned(self, mesh: Mesh) -> np.ndarray:
+        """The posed head with its face moved onto the mesh's points, where a picture shows it."""
+        head = self.posed(mesh.shape, mesh.pose)
+        fit = geometry.similarity(head[:VERTICES, :2], mesh.points)
         head = np.column_stack([geometry.apply(fit, head[:, :2]), head[:, 2]])
-        slip = points - head[:VERTICES, :2]
-        rings = np.tile(slip[self.outline], (len(_RINGS) + len(_BACKDROP), 1))
-        head[:, :2] += np.concatenate([slip, rings])
+        slip = mesh.points - head[:VERTICES, :2]
+        head[:, :2] += np.concatenate([slip, np.tile(slip[self.outline], (RING_COUNT, 1))])
         return head
+
+    def draw(self, vertices: np.ndarray, size: Size) -> np.ndarray:
+        """(H, W, C): the nearest surface's x, y, z and further columns of `vertices`, or NaN."""
+        return _kernels.rasterize(vertices, self.triangles, size[1], size[0])
