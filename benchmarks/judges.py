@@ -1,51 +1,34 @@
-"""Outside models that score our views. None of them takes part in training."""
+"""Makes model folders of the outside judges, for `ccfftool evaluate`. Neither is in any loss."""
 
-from collections.abc import Sequence
+import json
+import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import typer
 
-from ccfftool import geometry, kernels
-from ccfftool.backends.cpu import CpuBackend
-from ccfftool.detection import YuNetDetector, landmarks_of, sizes_of
-from ccfftool.geometry import ARCFACE, Template
-from ccfftool.kernels import RAW
-from ccfftool.models import Convention, Model
-from ccfftool.stages import Embedder
-
-# ArcFace's template by its two midpoints, which hold on profiles too.
-_CROP = Template(ARCFACE.size, tuple(map(tuple, geometry.midpoints(np.array(ARCFACE.points)))))
+from ccfftool.geometry import ARCFACE, midpoints
 
 
-class Judges:
-    def __init__(self, models: Path) -> None:
-        backend = CpuBackend(1, exact=True)
-        self._detect = YuNetDetector(Model(models / "yunet_n_dynamic.onnx", Convention(RAW)))
-        self._pose = backend.load(models / "head-pose-adas-0001.onnx")
-        self._embed = Embedder(Model(models / "edgeface-xs.onnx", Convention(RAW, _CROP)), backend)
-
-    def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The central face's yaw and pitch, and its embedding: NaN if YuNet sees no face."""
-        (faces,) = self._detect([image], [max(image.shape) / 5])
-        if not len(faces):
-            return np.full(2, np.nan), np.full(512, np.nan)
-        centres = (faces[:, :2] + faces[:, 2:4]) / 2
-        best = np.linalg.norm(centres - np.array(image.shape[1::-1]) / 2, axis=1).argmin()
-        step = 1.1 * sizes_of(faces[best]).max() / 60
-        crop_map = np.column_stack([np.eye(2) * step, centres[best] - 30 * step])
-        angles = self._pose(kernels.align([image], crop_map[None], (60, 60), RAW))
-        pose = np.array([angles["angle_y_fc"].item(), angles["angle_p_fc"].item()])
-        return pose, self._embed([image], landmarks_of(faces[[best]]))[0]
+def main(models: Path, out: Path) -> None:
+    """MODELS holds edgeface-xs.onnx and yunet_n_dynamic.onnx, which take RGB of 0 to 255."""
+    raw = {"channels": "rgb", "mean": [0, 0, 0], "std": [1, 1, 1]}
+    # ArcFace's template by its two midpoints, which hold on profiles too.
+    crop = {"size": ARCFACE.size, "points": midpoints(np.array(ARCFACE.points)).tolist()}
+    cards: dict[tuple[str, str], dict[str, Any]] = {
+        ("edgeface", "edgeface-xs"): {"role": "embedder", "input": raw | crop},
+        ("yunet", "yunet_n_dynamic"): {
+            "role": "detector",
+            "input": raw,
+            "output": {"layout": "yunet"},
+        },
+    }
+    for (name, file), card in cards.items():
+        (out / name).mkdir(parents=True)
+        shutil.copyfile(models / f"{file}.onnx", out / name / "model.onnx")
+        (out / name / "card.json").write_text(json.dumps({"format": 1} | card))
 
 
-def accuracy(scores: Sequence[np.ndarray], same: Sequence[np.ndarray]) -> float:
-    """Verification over folds, each at the best threshold for the others. NaN is always wrong."""
-    thresholds = np.linspace(-1, 1, 801)[:, None]
-    right = np.array(
-        [
-            np.where(y, s > thresholds, s <= thresholds).mean(1)
-            for s, y in zip(scores, same, strict=True)
-        ]
-    )
-    chosen = (right.sum(0) - right).argmax(1)
-    return float(right[np.arange(len(right)), chosen].mean())
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,9 +1,9 @@
-"""Scores the models on the validation splits, through the API. A missed face is a wrong answer."""
+"""What `evaluate` does not score: the detector and the manifest's columns, on validation data."""
 
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,50 +11,19 @@ import typer
 from PIL import Image
 
 from ccfftool import Face, Frontalizer, Settings, detection
-from ccfftool.decoding import decode
-from ccfftool.training import corpus
-
-from .judges import Judges, accuracy
+from ccfftool.evaluation import metrics, protocols
+from ccfftool.evaluation.judge import Judge
+from ccfftool.geometry import VIEW_LANDMARKS
+from ccfftool.kernels import Album
+from ccfftool.stages import Faces
 
 app = typer.Typer(add_completion=False)
 
 
-def central_faces(paths: Iterable[Path], generator: str = "builtin") -> dict[Path, Face]:
+def central_faces(paths: Iterable[Path]) -> dict[Path, Face]:
     paths = sorted(set(paths))
-    results = Frontalizer(Settings(faces="central", generator=generator)).results(paths)
+    results = Frontalizer(Settings(faces="central")).results(paths)
     return {path: r.faces[0] for path, r in zip(paths, results, strict=True) if r.faces}
-
-
-@app.command()
-def london(
-    photos: Path, models: Path, generator: str = "builtin", sheet: Path | None = None
-) -> None:
-    """PHOTOS has a folder per person, of files such as neutral_left_3quarter.jpg."""
-    paths, judge = sorted(photos.glob("*/*.jpg")), Judges(models)
-    faces = central_faces(paths, generator)
-    print(f"{len(faces)} of {len(paths)} photos gave a view")
-    people = sorted({path.parent for path in paths})
-    gallery = np.array([judge(decode(person / "neutral_front.jpg").pixels)[1] for person in people])
-    for kind in ("front", "3quarter", "profile"):
-        chosen = [path for path in paths if path.stem.endswith(kind)]
-        views = [faces[p].view if p in faces else np.zeros((128, 128, 3), np.uint8) for p in chosen]
-        poses, vectors = map(np.array, zip(*map(judge, views), strict=True))
-        owners, scores = [people.index(path.parent) for path in chosen], vectors @ gallery.T
-        own = scores[range(len(chosen)), owners]
-        print(
-            f"{kind:9} n {len(chosen)}, yaw within 10: {(abs(poses[:, 0]) <= 10).mean():.1%}, "
-            f"yaw and pitch within 10: {(abs(poses) <= 10).all(1).mean():.1%}, "
-            f"rank 1 of {len(people)}: {(scores.max(1) == own).mean():.1%}, "
-            f"cosine to own frontal: {np.nanmean(own):.3f}"
-        )
-    if sheet:
-        picture = Image.new("RGB", (128 * 10, 128 * len(people)))
-        for number, path in enumerate(paths):
-            if path in faces:
-                picture.paste(
-                    Image.fromarray(faces[path].view), (number % 10 * 128, number // 10 * 128)
-                )
-        picture.save(sheet)
 
 
 @app.command()
@@ -83,7 +52,7 @@ def wider(photos: Path) -> None:
 @app.command()
 def small(data: Path) -> None:
     """LFW's validation photos, each shrunk until its face is 32 px tall."""
-    faces = central_faces(pair[0] for pair in corpus.lfw_pairs(data, 7))
+    faces = central_faces(pair.first.path for pair in protocols.lfw(data / "lfw", [7])[0])
     factors = [32 / (face.box[3] - face.box[1]) for face in faces.values()]
     photos = (
         np.asarray(Image.open(path).resize((round(250 * factor),) * 2))
@@ -98,38 +67,54 @@ def small(data: Path) -> None:
 
 
 @app.command()
-def pairs(data: Path, models: Path, generator: str = "builtin") -> None:
-    """LFW and CFP frontal-profile. DATA is laid out as docs/training.md says."""
-    judge = Judges(models)
-    lfw = [list(corpus.lfw_pairs(data, fold)) for fold in corpus.LFW_VALIDATION_FOLDS]
-    cfp = [list(corpus.cfp_pairs(data, fold)) for fold in corpus.CFP_VALIDATION_FOLDS]
-    for name, folds in (("CFP", cfp), ("LFW", lfw)):
-        paths = {path for fold in folds for pair in fold for path in pair[:2]}
-        faces = central_faces(paths, generator)
-        own = {path: face.embedding for path, face in faces.items()}
-        before = {path: judge(decode(path).pixels)[1] for path in paths}
-        turned = {pair[1] for fold in folds for pair in fold} if name == "CFP" else paths
-        judged = {path: judge(faces[path].view) for path in turned if path in faces}
-        after = {path: vector for path, (_, vector) in judged.items()}
-        frontal = sum(abs(pose[0]) <= 10 for pose, _ in judged.values()) / len(turned)
-        print(
-            f"{name}: found {len(faces) / len(paths):.2%} of {len(paths)}; "
-            f"built-in embedder {_verify(folds, own.get, own.get):.2%}; "
-            f"judge on photos {_verify(folds, before.get, before.get):.2%}, "
-            f"on views {_verify(folds, (before if name == 'CFP' else after).get, after.get):.2%}; "
-            f"views within 10 degrees of yaw {frontal:.1%}"
-        )
+def embeddings(data: Path) -> None:
+    """The `embedding` column's accuracy and error rates, beside the view's and their sum's."""
+    frontalizer, cfp = Frontalizer(), protocols.cfp(data / "cfp", protocols.CFP_VALIDATION, "FP")
+    for name, folds in ("LFW", protocols.lfw(data / "lfw", protocols.LFW_VALIDATION)), ("CFP", cfp):
+        faces = central_faces(sample.path for fold in folds for pair in fold for sample in pair[:2])
+        columns: dict[Path, np.ndarray] = defaultdict(lambda: np.full((3, 256), np.nan))
+        for path, face in faces.items():
+            (view,) = frontalizer.pipeline.embed(
+                Faces(Album([face.view]), np.zeros(1), VIEW_LANDMARKS[None])
+            )[0]
+            vectors = np.array([face.embedding, view, face.embedding + view])
+            columns[path] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        scores = [
+            np.array([np.vecdot(columns[a.path], columns[b.path]) for a, b, _ in fold])
+            for fold in folds
+        ]
+        same = [np.array([pair.same for pair in fold]) for fold in folds]
+        for k, kind in enumerate(("column", "view", "sum")):
+            print(
+                f"{name}, {kind}: accuracy {metrics.accuracy([s[:, k] for s in scores], same):.2%}"
+            )
+        own, truth = np.concatenate(scores)[:, 0], np.concatenate(same)
+        for cut in (0.25, 0.3, 0.35, 0.4):
+            wrong = (~(own[~truth] <= cut)).mean(), (~(own[truth] > cut)).mean()
+            print(f"{name}, at {cut}: false matches {wrong[0]:.2%}, missed matches {wrong[1]:.2%}")
 
 
-Lookup = Callable[[Path], np.ndarray | None]
-
-
-def _verify(folds: list[list[corpus.Pair]], first: Lookup, second: Lookup) -> float:
-    def score(a: np.ndarray | None, b: np.ndarray | None) -> float:
-        return np.nan if a is None or b is None else float(a @ b)
-
-    scores = [np.array([score(first(a), second(b)) for a, b, _ in fold]) for fold in folds]
-    return accuracy(scores, [np.array([same for *_, same in fold]) for fold in folds])
+@app.command()
+def identity(data: Path, judges: Path) -> None:
+    """By quarter of `identity`: how often the judge matches a CFP profile's view to its frontal."""
+    pairs = [
+        pair
+        for fold in protocols.cfp(data / "cfp", protocols.CFP_VALIDATION, "FP")
+        for pair in fold
+    ]
+    faces = central_faces(sample.path for pair in pairs for sample in pair[:2])
+    judge = Judge(str(judges / "edgeface"), str(judges / "yunet"), None, 1)
+    vectors = {path: judge([face.view])[1][0] for path, face in faces.items()}
+    pairs = [pair for pair in pairs if pair.first.path in faces and pair.second.path in faces]
+    scores = np.array([vectors[a.path] @ vectors[b.path] for a, b, _ in pairs])
+    same, told = (
+        np.array([p.same for p in pairs]),
+        np.array([faces[p.second.path].identity for p in pairs]),
+    )
+    matched = (scores > metrics.best_threshold(scores, same))[same]
+    for part in np.array_split(told[same].argsort(), 4):
+        low, high = told[same][part[[0, -1]]]
+        print(f"identity {low:.2f} to {high:.2f}: {matched[part].mean():.1%} matched")
 
 
 @app.command()
@@ -137,8 +122,8 @@ def pose(data: Path) -> None:
     """The `yaw` and `pitch` columns against Pointing'04's file names, up to 30 degrees of pitch."""
     truth = {}
     for path in (data / "pointing").rglob("person*.jpg"):
-        match = re.fullmatch(corpus.POINTING_NAME, path.stem)
-        if match and int(match[1]) > corpus.POINTING_LAST_TRAINING and abs(int(match[3])) <= 30:
+        match = re.fullmatch(protocols.POINTING_NAME, path.stem)
+        if match and int(match[1]) in protocols.POINTING_VALIDATION and abs(int(match[3])) <= 30:
             truth[path] = np.array([-int(match[4]), int(match[3])])
     faces = central_faces(truth)
     print(f"{len(faces)} of {len(truth)} found")

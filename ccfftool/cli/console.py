@@ -1,25 +1,43 @@
 """What the command line shows on stderr: a live bar on a terminal, and plain lines in a pipe."""
 
+import logging
 import time
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from .job import Summary
-from .results import Result
+from ..job import Entry, Summary
 
 SHOWN_ERRORS, PLAIN_SECONDS = 10, 10
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """Text may hold file names, whose control characters must not reach a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def say(text: str, style: str | None = None) -> None:
-    """Print text that may hold file names, whose control characters must not reach a terminal."""
-    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    console.print("".join(shown), style=style)
+    console.print(printable(text), style=style)
 
 
-def _count(number: int, noun: str) -> str:
+def say_failure(source: str, cause: str) -> None:
+    say(f"{source}: {cause}".replace("\n", "\\n"), "yellow")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow" if record.levelno > logging.INFO else None)
+
+
+def show_notes() -> None:
+    log = logging.getLogger("ccfftool")
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Notes()], False
+
+
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -28,7 +46,7 @@ def _rate(summary: Summary) -> str:
 
 
 class Reporter:
-    """The `progress` callback of `write_run`."""
+    """Shows how a job is going."""
 
     def __init__(self) -> None:
         self._bar = Progress(
@@ -54,9 +72,9 @@ class Reporter:
         if console.is_terminal:
             self._bar.stop()
 
-    def __call__(self, summary: Summary, result: Result) -> None:
-        if result.error and summary.errors <= SHOWN_ERRORS:
-            say(f"{result.source}: {result.error}".replace("\n", "\\n"), "yellow")
+    def __call__(self, summary: Summary, entry: Entry) -> None:
+        if entry.error and summary.errors <= SHOWN_ERRORS:
+            say_failure(entry.source, entry.error)
         if time.monotonic() - self._shown_at < self._interval:
             return
         self._shown_at = time.monotonic()
@@ -69,14 +87,14 @@ class Reporter:
             say(f"{summary.done:,}/{summary.total:,}, {_rate(summary)}, {left:,.0f} s left")
 
 
-def say_summary(summary: Summary, out: str) -> None:
+def say_summary(summary: Summary, out: str, causes: str = "") -> None:
     say(
-        f"{_count(summary.faces, 'face')} from {_count(summary.done, 'photo')} "
+        f"{count(summary.faces, 'face')} from {count(summary.done, 'photo')} "
         f"in {summary.seconds:.1f} s ({_rate(summary)}), in {out}"
     )
     if summary.skipped:
-        say(f"{_count(summary.skipped, 'photo')} already done")
+        say(f"{count(summary.skipped, 'photo')} already done")
     if summary.no_face:
-        say(f"{_count(summary.no_face, 'photo')} with no face")
+        say(f"{count(summary.no_face, 'photo')} with no face")
     if summary.errors:
-        say(f"{_count(summary.errors, 'error')}: the manifest gives each cause", "yellow")
+        say(count(summary.errors, "error") + causes, "yellow")

@@ -1,0 +1,1 @@
+"""`evaluate`: the papers' protocols, with and without frontalization. See docs/evaluation.md."""

@@ -1,0 +1,109 @@
+"""Frontalizes each sample of a protocol, and has the judge look at it before and after."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from .. import decoding, geometry, kernels
+from ..errors import CcffError, PhotoError
+from ..frontalizer import Frontalizer
+from ..geometry import VIEW
+from ..inputs import Item
+from ..pipeline import Group, Pipeline
+from .judge import Judge
+from .protocols import Sample
+
+KEPT_PICTURES = 3000  # for the contact sheet and KID
+SOURCE = VIEW.scaled(2)  # so that the photo's own detail reaches the judge
+BOX_MARGIN = 0.6
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Each pair is of the source face, then of its view."""
+
+    vectors: tuple[np.ndarray, np.ndarray]
+    yaws: tuple[float, float]  # by the judge
+    turn: float  # the source's yaw, by the product
+    skin_shift: float
+    pictures: tuple[np.ndarray, np.ndarray] | None
+
+
+def observe(
+    samples: Sequence[Sample],
+    frontalizer: Frontalizer,
+    judge: Judge,
+    progress: Callable[[int, int], None],
+) -> dict[Sample, Observation]:
+    """A sample with no face found is left out."""
+    kept = set(np.random.default_rng(0).permutation(len(samples))[:KEPT_PICTURES].tolist())
+
+    def work(pipeline: Pipeline, items: list[Item]) -> dict[Sample, Observation]:
+        def describe(group: Group) -> None:
+            (album, index, landmarks), turned = (
+                group.faces,
+                pipeline.generate(group.faces, ("pose",)),
+            )
+            posed = (
+                turned
+                if "pose" in turned.outputs
+                else pipeline.builtin_generator(group.faces, ("pose",))
+            )
+            maps = SOURCE.maps(landmarks)
+            (crops,) = album.lane.download(album.align(index, maps, SOURCE.size))
+            before = judge(list(crops), geometry.apply(geometry.invert(maps), landmarks))
+            after = judge(list(turned.views))
+            for n, (photo, turn) in enumerate(zip(group.photos, posed.poses()[:, 0], strict=True)):
+                pictures = (
+                    cv2.resize(crops[n], VIEW.size, interpolation=cv2.INTER_AREA),
+                    turned.views[n].copy(),
+                )
+                yaws, vectors = zip(
+                    *((yaw[n], vector[n]) for yaw, vector in (before, after)), strict=True
+                )
+                keep = int(photo.item.source) in kept
+                photo.faces.append(
+                    Observation(
+                        vectors, yaws, turn, skin_shift(*pictures, turn), pictures if keep else None
+                    )
+                )
+
+        photos = pipeline.run([_cut(item, samples[int(item.source)]) for item in items], describe)
+        for photo in photos:
+            if photo.error:
+                raise CcffError(f"{samples[int(photo.item.source)].path}: {photo.error}")
+        progress(int(items[-1].source) + 1, len(samples))
+        return {samples[int(photo.item.source)]: photo.faces[0] for photo in photos if photo.faces}
+
+    items = (Item(str(number), str(sample.path)) for number, sample in enumerate(samples))
+    with closing(frontalizer.stream(items, work, here=True)) as stream:
+        return {sample: seen for batch in stream for sample, seen in batch.items()}
+
+
+def _cut(item: Item, sample: Sample) -> Item:
+    """A sample with a box becomes the part of its photo that has that box in the middle."""
+    if not sample.box:
+        return item
+    corner, size = np.reshape(sample.box, (2, 2))
+    side = size.max() * (1 + 2 * BOX_MARGIN)
+    try:
+        pixels = decoding.decode(sample.path).pixels
+    except PhotoError as error:
+        return item._replace(content=error)
+    crop_map = np.column_stack([np.eye(2) * side / 256, corner + size / 2 - side / 2])
+    return item._replace(content=kernels.align([pixels], crop_map[None], (256, 256))[0])
+
+
+def skin_shift(source: np.ndarray, view: np.ndarray, yaw: float) -> float:
+    """CIE76 delta E between the medians of the near cheek, before and after."""
+
+    def cheek(picture: np.ndarray, angle: float) -> np.ndarray:
+        x = round(64 - np.copysign(22 * np.cos(angle) + 16 * np.sin(angle), yaw))
+        return np.median(
+            cv2.cvtColor(picture[66:78, x - 5 : x + 5] / np.float32(255), cv2.COLOR_RGB2Lab), (0, 1)
+        )
+
+    return float(np.linalg.norm(cheek(source, np.radians(abs(yaw))) - cheek(view, 0)))
