@@ -19,7 +19,6 @@ from .results import Face, Result, Settings
 
 Input = PathLike | np.ndarray | Any  # or any array with __cuda_array_interface__
 T = TypeVar("T")
-FILE_SHARE = 4  # a batch's files may hold this much less than its decoded pixels
 log = logging.getLogger("ccfftool")
 
 
@@ -83,7 +82,7 @@ class Frontalizer:
 
         def weight(item: Item) -> float:
             limits = backend.limits
-            return max(1 / limits.photos, item.stamp[0] * FILE_SHARE / limits.pixel_bytes)
+            return max(1 / limits.photos, item.stamp[0] / limits.pixel_bytes)
 
         def do(job: tuple[int, list[Item]]) -> T:
             return work(self.pipeline, job[1]) if here else self.crew.do(work, *job)
@@ -102,7 +101,7 @@ class Frontalizer:
         for number, photo in enumerate(several):
             if isinstance(photo, np.ndarray):
                 # A copy, because the caller may refill its buffer before a worker reads it.
-                yield Item(str(number), np.array(photo, order="C"), (photo.nbytes // 8, 0))
+                yield Item(str(number), np.array(photo, order="C"), (photo.nbytes // 2, 0))
             elif hasattr(photo, "__cuda_array_interface__"):
                 yield Item(str(number), self._adopted(photo))
             else:

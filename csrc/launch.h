@@ -3,8 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
+#ifndef __CUDACC__
+#include "avx2.h"
+#endif
 #include "pixel.h"
 
 namespace ccff {
@@ -15,6 +19,14 @@ void launch_cpu(const Op& shared, const std::vector<Item>& items) {
   const Op op = shared;  // local copies, which the compiler knows that no store can change
   for (int n = 0; n < int(items.size()); ++n) {
     const Item item = items[n];
+#ifdef CCFF_AVX2
+    if constexpr (std::is_same_v<Item, Source>) {
+      if (avx2::present()) {
+        avx2::run(op, item, n);
+        continue;
+      }
+    }
+#endif
     for (int y = 0; y < op.target.height; ++y) {
       for (int x = 0; x < op.target.width; ++x) op(item, n, x, y);
     }

@@ -26,7 +26,7 @@ Target target_of(const Array& out, size_t count, Triple mean, Triple deviation, 
 
 template <class Op, class Item>
 void launch(const Op& op, const std::vector<Item>& items, bool device, [[maybe_unused]] uintptr_t stream) {
-  if (items.empty()) return;
+  if (items.empty() || !op.target.plane()) return;
   py::gil_scoped_release release;
   if (!device) return launch_cpu(op, items);
 #ifdef CCFF_CUDA

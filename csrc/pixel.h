@@ -134,7 +134,8 @@ struct Span {
     total = float(high - low) * (1.f / float(kOne));
   }
 
-  CCFF_INLINE Rgb sum(const uint8_t* row) const {
+  template <class Value>
+  CCFF_INLINE Rgb sum(const Value* row) const {
     Rgb line = load(row + first * 3) * head;
     for (int64_t i = first + 1; i < last; ++i) line = line + load(row + i * 3);
     return last > first ? line + load(row + last * 3) * tail : line;

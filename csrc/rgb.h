@@ -35,6 +35,8 @@ CCFF_INLINE Rgb load(const uint8_t* p) {
   return widen(low | uint32_t(p[2]) << 16);
 }
 
+CCFF_INLINE Rgb load(const float* p) { return _mm_loadu_ps(p); }  // except this one, by a float
+
 CCFF_INLINE void load_pair(const uint8_t* p, Rgb& left, Rgb& right) {
   uint32_t first, last;
   std::memcpy(&first, p, 4), std::memcpy(&last, p + 2, 4);

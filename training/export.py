@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ def export(
         free |= {2: 16 * torch.export.Dim("rows"), 3: 16 * torch.export.Dim("columns")}
     width, height = given.get("size", (96, 64))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what it has no use for
+    warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own use of itself
     program = torch.onnx.export(
         copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
         (torch.zeros(2, planes, height, width),),

@@ -1,0 +1,92 @@
+// Align and Resize from pixel.h, a row at a time, for processors with AVX2. The choice is made at
+// run time, so a wheel still runs on any x86-64.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "pixel.h"
+
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(CCFF_SCALAR)
+#define CCFF_AVX2 __attribute__((target("avx2,fma")))
+#include <immintrin.h>
+
+namespace ccff::avx2 {
+
+inline bool present() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+// Two neighbouring pixels, one in each half. This reads two bytes past them.
+CCFF_AVX2 CCFF_INLINE __m256i pair(const uint8_t* p) {
+  const __m256i spread = _mm256_setr_epi32(-256, -255, -254, -1, -253, -252, -251, -1);
+  int64_t bytes;
+  std::memcpy(&bytes, p, 8);
+  return _mm256_shuffle_epi8(_mm256_set1_epi64x(bytes), spread);
+}
+
+// kTaps is the item's, or 0 for any. Pixels whose taps near the image's edge are left to `op`.
+template <int kTaps>
+CCFF_AVX2 void align(const Align op, const Source s, int n) {
+  const int taps = kTaps ? kTaps : s.taps;
+  const auto low = [&](Fixed a, Fixed b) { return (std::min<Fixed>(a, 0) + std::min<Fixed>(b, 0)) * (taps - 1); };
+  const Fixed u_low = low(s.tap[0], s.tap[1]), v_low = low(s.tap[2], s.tap[3]);
+  const Fixed u_room = std::max<Fixed>(0, (s.width - 2) * kOne + u_low + low(-s.tap[0], -s.tap[1]));
+  const Fixed v_room = std::max<Fixed>(0, (s.height - 1) * kOne + v_low + low(-s.tap[2], -s.tap[3]));
+  const float unit = 1.f / float(kOne), each = 1.f / float(taps * taps), slope = unit * each;
+  const __m256 left = _mm256_setr_ps(each, each, each, each, 0, 0, 0, 0);
+  const __m256 toward = _mm256_setr_ps(-slope, -slope, -slope, -slope, slope, slope, slope, slope);
+  const __m256i fraction = _mm256_set1_epi32(int(kOne - 1));
+
+  for (int y = 0; y < op.target.height; ++y) {
+    Fixed u = s.m[1] * y + s.m[2], v = s.m[4] * y + s.m[5];
+    for (int x = 0; x < op.target.width; ++x, u += s.m[0], v += s.m[3]) {
+      if (uint64_t(u + u_low) >= uint64_t(u_room) || uint64_t(v + v_low) >= uint64_t(v_room)) {
+        op(s, n, x, y);
+        continue;
+      }
+      __m256 sum = _mm256_setzero_ps();
+      for (int j = 0; j < taps; ++j) {
+        Fixed a = u + s.tap[1] * j, b = v + s.tap[3] * j;
+        for (int i = 0; i < taps; ++i, a += s.tap[0], b += s.tap[2]) {
+          const uint8_t* p = s.data + (b >> kBits) * s.stride + (a >> kBits) * 3;
+          const __m256i top = pair(p), rise = _mm256_sub_epi32(pair(p + s.stride), top);
+          const __m256 across = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_set1_epi32(int(a)), fraction));
+          const __m256 down = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_set1_epi32(int(b)), fraction));
+          const __m256 both = _mm256_fmadd_ps(_mm256_cvtepi32_ps(rise), down * unit, _mm256_cvtepi32_ps(top));
+          sum = _mm256_fmadd_ps(both, _mm256_fmadd_ps(across, toward, left), sum);
+        }
+      }
+      op.target.store(n, x, y, _mm256_castps256_ps128(sum) + _mm256_extractf128_ps(sum, 1));
+    }
+  }
+}
+
+inline void run(const Align& op, const Source& s, int n) {
+  (s.taps == 1 ? align<1> : s.taps == 2 ? align<2> : align<0>)(op, s, n);
+}
+
+// An area mean is separable: the image's rows are summed whole, and then cut into pixels.
+CCFF_AVX2 inline void run(const Resize& shared, const Source& s, int n) {
+  const Resize op = shared;
+  std::vector<Span> columns;
+  for (int x = 0; x < op.target.width; ++x) columns.emplace_back(x, s.m[0], s.width);
+  const int64_t used = 3 * (columns.back().last + 1);
+  std::vector<float> sums(used + 1);  // the last pixel's load has a fourth lane
+  float* __restrict line = sums.data();
+
+  for (int y = 0; y < op.target.height; ++y) {
+    const Span down(y, s.m[4], s.height);
+    for (int64_t j = down.first; down.inside && j <= down.last; ++j) {
+      const uint8_t* __restrict row = s.data + j * s.stride;
+      const float weight = (j == down.first ? down.head : j == down.last ? down.tail : 1) / down.total;
+      const float kept = j != down.first;
+      for (int64_t i = 0; i < used; ++i) line[i] = line[i] * kept + weight * row[i];
+    }
+    for (int x = 0; x < op.target.width; ++x) {
+      const Span& across = columns[x];
+      op.target.store(n, x, y, down.inside && across.inside ? across.sum(line) * (1 / across.total) : grey(op.fill));
+    }
+  }
+}
+
+}  // namespace ccff::avx2
+#endif
