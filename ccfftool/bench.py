@@ -17,9 +17,11 @@ from . import decoding
 from .backends.choice import BackendName
 from .backends.gpu import GpuBackend
 from .frontalizer import Frontalizer
-from .inputs import Item, name_roots
-from .job import draft_batch, photos_in, write_run
+from .inputs import PHOTOS, Item, Walker, name_roots
+from .job import write_run
 from .results import Settings
+from .runs import drafting
+from .runs.stores import Loose
 
 EXAMPLES = Path(__file__).parent / "examples"
 STAGES = ("decode", "detect", "generate", "embed", "describe", "write")
@@ -57,7 +59,9 @@ def measure(
         "workers": frontalizer.workers,
     }
     with tempfile.TemporaryDirectory() as scratch:
-        items = list(islice(photos_in(name_roots(inputs or example_photos(Path(scratch)))), 20_000))
+        items = list(
+            islice(Walker(PHOTOS).some(name_roots(inputs or example_photos(Path(scratch)))), 20_000)
+        )
         row["stages"] = stages = _stages(frontalizer, items, scratch, seconds)
         row["bottleneck"] = min(STAGES, key=lambda stage: stages[stage]["images_per_s"])
         if isinstance(backend, GpuBackend):
@@ -90,13 +94,13 @@ def _stages(
     pipeline, supply = frontalizer.pipeline, cycle(items)
     size, faces = pipeline.backend.limits.photos, []
     times: list[list[float]] = []
+    (store := Loose(Path(scratch), "", "jpg", False)).open()
     with pipeline.backend.undisturbed():
         while len(times) <= WARM_BATCHES or np.sum(times[WARM_BATCHES:]) < seconds:
-            pipeline.timings = {}
-            entries, _ = draft_batch(pipeline, list(islice(supply, size)), scratch, "jpg", False)
-            times.append([sum(pipeline.timings.get(stage, ())) for stage in STAGES])
-            faces.append(sum(entry.faces for entry in entries))
-    pipeline.timings = None
+            batch = drafting.work(pipeline, list(islice(supply, size)), store, False)
+            times.append([batch.seconds.get(stage, 0) for stage in STAGES])
+            faces.append(sum(len(entry.names) for entry in batch.photos.entries))
+    store.close()
     spent = np.array(times[WARM_BATCHES:]).clip(1e-9)
     return {
         stage: _rates(size * len(column), sum(faces[WARM_BATCHES:]), column.sum())

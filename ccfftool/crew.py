@@ -19,15 +19,20 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from .errors import CcffError
-from .inputs import Item
+from .inputs import Item, Member
 from .pipeline import Pipeline
 
 T = TypeVar("T")
 
 
+def can_travel(items: list[Item]) -> bool:
+    """Whether a batch only says where its photos are, and so is cheap to send elsewhere."""
+    return all(isinstance(item.content, str | Member | Exception) for item in items)
+
+
 class Crew:
     def __init__(self, pipeline: Pipeline, most: int) -> None:
-        self._pipeline, self._most, self._folder = pipeline, most, os.getcwd()
+        self._pipeline, self.size, self._folder = pipeline, most, os.getcwd()
         self._idle: SimpleQueue[Connection] = SimpleQueue()
         self._starting: list[threading.Thread] | None = None
         self._lock = threading.Lock()
@@ -37,7 +42,7 @@ class Crew:
 
     def do(self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
         """Work on a job's `number`th batch: in a helper if one is free, and otherwise here."""
-        if not all(isinstance(item.content, str | OSError) for item in items):
+        if not can_travel(items):
             return work(self._pipeline, items)
         if number >= self._pipeline.backend.helpers_after:
             self.start()
@@ -58,7 +63,7 @@ class Crew:
     def start(self, wait: bool = False) -> None:
         with self._lock:
             if self._starting is None:
-                openers = self._pipeline.backend.helpers(self._most if self._most > 1 else 0)
+                openers = self._pipeline.backend.helpers(self.size if self.size > 1 else 0)
                 self._starting = [
                     threading.Thread(target=self._hire, args=[o], daemon=True) for o in openers
                 ]

@@ -8,15 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from .errors import PhotoError
+from .inputs import Member
 from .lanes import Array
 
-MAX_PIXELS = 150_000_000
-_FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF")
+MAX_PIXELS, MAX_MEMBER_BYTES = 150_000_000, 512 << 20
+FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF")
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -32,7 +34,7 @@ if find_spec("pillow_heif"):  # the GPU checks run where it is not installed
     import pillow_heif
 
     pillow_heif.register_heif_opener()
-    _FORMATS += ("HEIF",)
+    FORMATS += ("HEIF",)
 
 
 @dataclass(slots=True)
@@ -51,13 +53,15 @@ def from_array(array: Array) -> Picture:
     return Picture(array)
 
 
-def decode(path: str | Path, may_shrink: Callable[[int], float] = lambda long_side: 1) -> Picture:
+def decode(
+    path: str | Path | Member, may_shrink: Callable[[int], float] = lambda long_side: 1
+) -> Picture:
     """A JPEG decodes faster at 1/2, 1/4 or 1/8 scale: `may_shrink` gives the most allowed."""
     try:
-        with open(path, "rb") as file:
-            if not file.peek(1):
+        with _opened(path) as file:
+            if not file.read(1):
                 raise PhotoError("the file is empty")
-            image = Image.open(file, formats=_FORMATS)
+            image = Image.open(file, formats=FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise PhotoError(f"{_TOO_LARGE}: it is {image.width} x {image.height}")
             long_side = max(image.size)
@@ -77,6 +81,18 @@ def decode(path: str | Path, may_shrink: Callable[[int], float] = lambda long_si
         if isinstance(error, OSError) and error.strerror:
             raise PhotoError(f"cannot read the file: {error.strerror}") from error
         raise PhotoError(f"the file is truncated or damaged: {str(error).strip()}") from error
+
+
+def _opened(path: str | Path | Member) -> BinaryIO:
+    if not isinstance(path, Member):
+        return open(path, "rb")
+    if path.size > MAX_MEMBER_BYTES:
+        raise PhotoError(
+            f"it is over the limit of {MAX_MEMBER_BYTES >> 20} MB for a photo in a tar file"
+        )
+    with open(path.path, "rb") as shard:
+        shard.seek(path.offset)
+        return io.BytesIO(shard.read(path.size))
 
 
 def _upright(image: Image.Image) -> Image.Image:

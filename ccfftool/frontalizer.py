@@ -13,12 +13,15 @@ from . import inputs, models, scheduling
 from .backends.choice import FASTEST_FIRST, BackendName, obstacle, open_backend
 from .crew import Crew
 from .errors import PhotoError, Unsupported
-from .inputs import Item, PathLike
+from .inputs import PHOTOS, SHARD, VIDEOS, Item, PathLike, Walker
 from .pipeline import Pipeline
 from .results import Face, Result, Settings
+from .video.frames import End, Frame, unrolled
+from .video.tracking import Tracker
 
 Input = PathLike | np.ndarray | Any  # or any array with __cuda_array_interface__
 T = TypeVar("T")
+EVERYTHING = Walker((*PHOTOS, *VIDEOS, SHARD))
 log = logging.getLogger("ccfftool")
 
 
@@ -60,7 +63,10 @@ class Frontalizer:
                     raise
                 log.warning("Passing over %s: %s", name, error)
         self.backend = self.pipeline.backend.name
-        self.crew = Crew(self.pipeline, self.workers)
+        self.crew: Any = Crew(self.pipeline, self.workers)  # or a cluster.Cluster
+
+    def digests(self) -> dict[str, str]:
+        return {role: model.digest() for role, model in self.models.items()}
 
     def faces(self, photos: Input | Iterable[Input]) -> Iterator[Face]:
         """Every face, lazily and in order. Raises PhotoError at an input that cannot be read."""
@@ -70,9 +76,17 @@ class Frontalizer:
             yield from result.faces
 
     def results(self, photos: Input | Iterable[Input]) -> Iterator[Result]:
-        """A result for each photo, lazily and in order. Inputs are files, folders or arrays."""
-        for results in self.stream(self._items(photos), Pipeline.__call__):
-            yield from results
+        """A result for each photo or frame, lazily and in order.
+
+        Inputs are files, folders or arrays. A video ends with a result that has no frame, if
+        there is an error or a track's best face left to give.
+        """
+        tracker, items = Tracker(), unrolled(self._items(photos), self.settings.every, {})
+        for result, in_video in chain.from_iterable(self.stream(items, _results)):
+            if in_video:
+                tracker, result = tracker.after(result, self.settings.best_per_track)
+            if not in_video or result.frame is not None or result.faces or result.error:
+                yield result
 
     def stream(
         self, items: Iterable[Item], work: Callable[[Pipeline, list[Item]], T], here: bool = False
@@ -81,14 +95,16 @@ class Frontalizer:
         backend = self.pipeline.backend
 
         def weight(item: Item) -> float:
-            limits = backend.limits
-            return max(1 / limits.photos, item.stamp[0] / limits.pixel_bytes)
+            size = item.stamp[0]
+            if isinstance(frame := item.content, Frame):
+                size = 3 * frame.decoded.width * frame.decoded.height
+            return max(1 / backend.limits.photos, size / backend.limits.pixel_bytes)
 
         def do(job: tuple[int, list[Item]]) -> T:
             return work(self.pipeline, job[1]) if here else self.crew.do(work, *job)
 
         jobs = enumerate(scheduling.batches(items, weight))
-        return scheduling.ordered_map(do, jobs, self.workers, backend.undisturbed)
+        return scheduling.ordered_map(do, jobs, self.crew.size, backend.undisturbed)
 
     def _items(self, photos: Input | Iterable[Input]) -> Iterator[Item]:
         if hasattr(photos, "__cuda_array_interface__"):
@@ -105,7 +121,7 @@ class Frontalizer:
             elif hasattr(photo, "__cuda_array_interface__"):
                 yield Item(str(number), self._adopted(photo))
             else:
-                yield from inputs.walk(
+                yield from EVERYTHING.given(
                     inputs.as_text(Path(photo).as_posix()), Path(photo).absolute()
                 )
 
@@ -114,3 +130,9 @@ class Frontalizer:
             return self.pipeline.backend.adopt(array)
         except PhotoError as error:
             return error
+
+
+def _results(pipeline: Pipeline, items: list[Item]) -> list[tuple[Result, bool]]:
+    return list(
+        zip(pipeline(items), [isinstance(item.content, Frame | End) for item in items], strict=True)
+    )

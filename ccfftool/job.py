@@ -1,37 +1,44 @@
-"""The main job: photos in, a run folder out."""
+"""The main job: photos and videos in, a run folder out."""
 
 import os
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import get_args
 
-import pyarrow as pa
-
-from . import manifest, views
-from .errors import CcffError, PhotoError
-from .frontalizer import Frontalizer
-from .inputs import EXTENSIONS, Item, PathLike, Stamp, name_roots, walk
-from .pipeline import Pipeline
+from . import views
+from .errors import CcffError
+from .frontalizer import EVERYTHING, Frontalizer
+from .inputs import Item, PathLike, name_roots
+from .layout import REPORT
 from .results import Result
-from .runfolder import RunFolder, open_run, write_draft
+from .runs import drafting, report
+from .runs.folder import RunFolder, open_run
+from .runs.reels import Reels
+from .runs.writers import Shard, gate
+from .video.frames import unrolled
+
+COUNT_SECONDS = 0.5  # a new run waits this long for its inputs to be counted
 
 
 @dataclass
 class Summary:
     """The counts of one call to `write_run`."""
 
-    total: int  # inputs to process
+    total: int  # inputs to process. In a large new run, it grows while they are counted
     skipped: int  # inputs that an earlier call finished
     ok: int = 0
     no_face: int = 0
     errors: int = 0
     faces: int = 0
     seconds: float = 0.0
+    videos: int = 0  # how many of the inputs that are done
+    frames: int = 0
     _began: float = field(default_factory=time.monotonic, repr=False, compare=False)
 
     @property
@@ -42,20 +49,20 @@ class Summary:
         self.errors += bool(error)
         self.ok += bool(faces and not error)
         self.no_face += not (faces or error)
-        self.faces += 0 if error else faces
+        self.faces += faces
+        self.tick()
+
+    def tick(self) -> None:
         self.seconds = time.monotonic() - self._began
 
 
-@dataclass(slots=True)
-class Entry:
-    """What one input gave, once its pictures are written as drafts."""
+@dataclass(frozen=True)
+class Output:
+    """How the results are kept."""
 
-    source: str
-    stamp: Stamp
-    error: str | None
-    faces: int
-    drafts: dict[str, str]  # by the names that they are to have
-    result: Result | None  # only if asked for: it is large to send between processes
+    format: views.Format = "jpg"
+    tar: bool = False
+    video_out: bool = False
 
 
 def write_run(
@@ -64,107 +71,127 @@ def write_run(
     out: PathLike,
     *,
     format: views.Format = "jpg",
+    tar: bool = False,
+    video_out: bool = False,
+    shard: tuple[int, int] = (0, 1),
     progress: Callable[[Summary, Result], None] | None = None,
 ) -> Summary:
-    """Write views and a manifest to `out`, going on from any earlier run there.
+    """Write views, a manifest and a report to `out`, going on from any earlier run there.
 
-    `progress` is called after each input. Raises CcffError if the job cannot run or go on.
+    `progress` is called after each photo or frame. Raises CcffError if the job cannot run or go on.
     """
-
-    def report(summary: Summary, entry: Entry) -> None:
-        if progress:
-            progress(summary, entry.result or Result(entry.source, error=entry.error))
-
-    return run_job(frontalizer, inputs, out, format, report, whole=bool(progress))
+    output = Output(format, tar, video_out)
+    return run_job(
+        frontalizer, inputs, Path(out), output, shard, progress or (lambda *_: None), bool(progress)
+    )
 
 
 def run_job(
     frontalizer: Frontalizer,
     inputs: PathLike | Iterable[PathLike],
-    out: PathLike,
-    format: views.Format,
-    report: Callable[[Summary, Entry], None],
-    whole: bool = False,
+    out: Path,
+    output: Output,
+    part: tuple[int, int],
+    progress: Callable[[Summary, Result], None],
+    whole: bool,
 ) -> Summary:
-    if format not in get_args(views.Format):
-        raise ValueError(f"format must be one of {get_args(views.Format)}, not {format!r}")
-    started, settings = time.monotonic(), frontalizer.settings
+    """Unless `whole`, `progress` is given photos' results without their faces."""
+    settings, summary = frontalizer.settings, Summary(0, 0)
+    if output.format not in get_args(views.Format):
+        raise ValueError(f"format must be one of {get_args(views.Format)}, not {output.format!r}")
+    if output.video_out and settings.best_per_track:
+        raise ValueError("video_out needs every frame's view, which best_per_track leaves out")
+    if not 0 <= part[0] <= part[1] or part[1] < 1:
+        raise ValueError(f"shard must be (I, N) with I from 0 to N, not {part}")
+    shard = Shard(part[0] % part[1], part[1])
     roots = name_roots([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    chosen = {key: getattr(settings, key) for key in ("faces", "min_face", "size", "masks")}
-    facts = {
-        "settings": chosen | {"format": format},
-        "models": {role: model.digest() for role, model in frontalizer.models.items()},
-    }
-    survey = photos_in(roots)
+    digests = frontalizer.digests()
+    chosen = {key: value for key, value in asdict(settings).items() if key not in digests}
+    facts = {"settings": chosen | asdict(output), "models": digests}
+
+    def own(items: Iterable[Item]) -> Iterator[Item]:
+        return (item for item in items if shard.takes(item.source))
+
+    survey, finished = own(EVERYTHING.some(roots)), threading.Event()
     try:
-        with open_run(Path(out), facts, roots) as run:
-            done, to_do = run.reconcile(survey)
-            summary = Summary(to_do, len(done), _began=started)
+        with open_run(out, facts, roots, shard) as run:
+            if counts := run.reconcile(survey):
+                summary.total, summary.skipped = counts
+            else:
+                (
+                    counter := threading.Thread(target=_count, args=(survey, summary, finished))
+                ).start()
+                counter.join(COUNT_SECONDS)
+            items = own(EVERYTHING.all(roots)) if summary.total or not counts else ()
             remaining = (
-                (item for item in photos_in(roots) if item.source not in done) if to_do else ()
+                (item for item in items if not run.is_done(item.source)) if counts else items
             )
-            work = partial(draft_batch, folder=run.drafts, format=format, whole=whole)
-            with closing(frontalizer.stream(remaining, work)) as stream:
-                for entries, rows in stream:
-                    for entry in _placed(run, entries, rows):
-                        summary.count(entry.faces, entry.error)
-                        report(summary, entry)
+            seconds, frames = _process(
+                frontalizer,
+                remaining,
+                run,
+                Reels(run, out, settings, output.video_out),
+                summary,
+                progress,
+                whole,
+            )
+            run.save()
+            if summary.done or not (out / REPORT).exists():
+                with gate(out):
+                    report.write(out, roots, seconds, frames)
     except OSError as error:
         raise CcffError(
             f"cannot write to {out}: {error.strerror or error}. "
             "Once that is mended, the same command resumes."
         ) from error
-    summary.seconds = time.monotonic() - started
+    finally:
+        finished.set()
+    summary.total = summary.done
+    summary.tick()
     return summary
 
 
-def photos_in(roots: dict[str, Path]) -> Iterator[Item]:
-    """Raises at once if there are none."""
-    items = chain.from_iterable(walk(name, root) for name, root in roots.items())
-    if (first := next(items, None)) is None:
-        where = ", ".join(map(str, roots.values())) or "an empty list of inputs"
-        raise CcffError(f"no photos in {where} (looked for {' '.join(EXTENSIONS)})")
-    return chain([first], items)
+def _count(items: Iterable[Item], summary: Summary, finished: threading.Event) -> None:
+    with suppress(CcffError):  # the job meets the same fault, and reports it
+        for _ in items:
+            if finished.is_set():
+                return
+            summary.total += 1
 
 
-def draft_batch(
-    pipeline: Pipeline, items: list[Item], folder: str, format: views.Format, whole: bool
-) -> tuple[list[Entry], pa.Table]:
-    """All of a batch's writing that can be done apart from the other batches."""
-    results, entries, outputs = pipeline(items), [], []
-    with pipeline.timed("write"):
-        for item, result in zip(items, results, strict=True):
-            drafts = {}
-            for face in result.faces:
-                outputs.append(views.view_path(item.source, face.face, format))
-                drafts[outputs[-1]] = write_draft(folder, views.encode(face.view, format))
-                if face.mask is not None:
-                    drafts[views.mask_path(outputs[-1])] = write_draft(
-                        folder, views.encode(face.mask, "png")
-                    )
-            entries.append(
-                Entry(
-                    item.source,
-                    item.stamp,
-                    result.error,
-                    len(result.faces),
-                    drafts,
-                    result if whole else None,
-                )
-            )
-        return entries, manifest.table_of(results, [item.stamp for item in items], outputs)
-
-
-def _placed(run: RunFolder, entries: list[Entry], rows: pa.Table) -> list[Entry]:
-    run.announce(name for entry in entries for name in entry.drafts)
-    for number, entry in enumerate(entries):
-        try:
-            run.put_views(entry.drafts)
-        except PhotoError as error:
-            failed = Result(entry.source, error=str(error))
-            entries[number] = replace(entry, error=failed.error, faces=0, result=failed)
-            rows = manifest.replaced(
-                rows, entry.source, manifest.table_of([failed], [entry.stamp], [])
-            )
-    run.put_rows(rows)
-    return entries
+def _process(
+    frontalizer: Frontalizer,
+    items: Iterable[Item],
+    run: RunFolder,
+    reels: Reels,
+    summary: Summary,
+    progress: Callable[[Summary, Result], None],
+    whole: bool,
+) -> tuple[dict[str, float], report.Choice]:
+    """Returns the seconds spent in each stage, and the frames' pictures for the report."""
+    seconds, frames = Counter[str](), report.Choice()
+    starts = {source: tracker.next_frame for source, tracker in run.unfinished.items()}
+    work = partial(drafting.work, store=run.store, whole=whole)
+    with closing(
+        frontalizer.stream(unrolled(items, frontalizer.settings.every, starts), work)
+    ) as stream:
+        for batch in stream:
+            seconds.update(batch.seconds)
+            if batch.photos.entries:
+                entries, rows = drafting.place(run, batch.photos)
+                run.put_rows(rows, {})
+                for entry in entries:
+                    summary.count(len(entry.names), entry.error)
+                    progress(summary, entry.result or Result(entry.source, error=entry.error))
+            for reel, results in reels.add(batch.frames):
+                if reel.finished:
+                    summary.videos += 1
+                    summary.count(reel.faces, reel.error)
+                    results[-1] = replace(results[-1], error=reel.error)
+                for result in results:
+                    summary.frames += result.frame is not None
+                    summary.tick()
+                    for face in result.faces:
+                        frames.offer_frame(face)
+                    progress(summary, result)
+    return dict(seconds), frames

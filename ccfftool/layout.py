@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-VIEWS, MASKS, MANIFEST, RECORD = "faces", "masks", "manifest", "run.json"
-PICTURES = (VIEWS, MASKS)
-LOCK, JOURNAL = ".ccfftool.lock", ".ccfftool.journal"
+VIEWS, MASKS, CLIPS = "faces", "masks", "clips"
+MANIFEST, RECORD, REPORT = "manifest", "run.json", "report.html"
+PICTURES = {VIEWS: "", MASKS: "masks", CLIPS: "video_out"}  # each, with the setting that fills it
 ROTATED = ".ccfftool.rotated"  # marks a folder that `rotate` wrote
 
 
@@ -25,4 +25,4 @@ def holds_views(folder: Path) -> bool:
         return True
     if folder.name not in PICTURES or not (record := read_record(folder.parent)):
         return False
-    return folder.name == VIEWS or bool(record.get("settings", {}).get("masks"))
+    return folder.name == VIEWS or bool(record.get("settings", {}).get(PICTURES[folder.name]))

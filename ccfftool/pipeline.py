@@ -4,6 +4,7 @@ One worker takes a batch the whole way. On a CPU its pixels stay in one core's c
 they stay on the device between the upload and the download of the views.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +22,13 @@ from .decoding import Picture
 from .detection import BOX, SCORE, centres_of, landmarks_of, load_detector, sizes_of
 from .errors import CcffError, PhotoError
 from .geometry import VIEW
-from .inputs import Item
+from .inputs import Item, Member
 from .kernels import Album
 from .lanes import Lane
 from .models import Model, Role
 from .results import Face, Result, Settings
 from .stages import Faces
+from .video.frames import End, Frame
 
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
@@ -53,7 +55,7 @@ class Group:
 class Pipeline:
     def __init__(self, settings: Settings, chosen: dict[Role, Model], backend: Backend) -> None:
         self.settings, self.models, self.backend = settings, chosen, backend
-        self.timings: dict[str, list[float]] | None = None  # `bench` collects each stage's here
+        self._clock = threading.local()
         with ThreadPoolExecutor(
             min(3, scheduling.cores())
         ) as pool:  # compiling is most of the start-up
@@ -64,7 +66,7 @@ class Pipeline:
 
     def __call__(self, items: list[Item]) -> list[Result]:
         return [
-            Result(p.item.source, tuple(p.faces), p.error)
+            Result(p.item.source, tuple(p.faces), p.error, *_moment(p.item))
             for p in self.run(items, self._frontalize)
         ]
 
@@ -108,8 +110,12 @@ class Pipeline:
             return Photo(item, error=f"cannot read it: {item.content.strerror}")
         if isinstance(item.content, PhotoError):
             return Photo(item, error=str(item.content))
+        if isinstance(item.content, End):
+            return Photo(item, error=item.content.error)
+        if isinstance(item.content, Frame):
+            return Photo(item, Picture(item.content.pixels()))
         try:
-            if isinstance(item.content, str):
+            if isinstance(item.content, str | Member):
                 return Photo(item, decoding.decode(item.content, may_shrink))
             return Photo(item, decoding.from_array(item.content))
         except PhotoError as error:
@@ -203,7 +209,15 @@ class Pipeline:
             identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
             columns = rows[SCORE].tolist(), rows[BOX], landmarks_of(rows), *poses.T.tolist(), views
             columns += sources, identities, seen.invented(sizes).tolist(), masks
-            for photo, *fields in zip(group.photos, *columns, strict=False):
+            thumbnails: Any = repeat(None)
+            if any(isinstance(photo.item.content, Frame) for photo in group.photos):
+                album, owners, landmarks = faces
+                (thumbnails,) = album.lane.download(
+                    album.align(owners, VIEW.maps(landmarks), VIEW.size)
+                )
+            for photo, thumbnail, *fields in zip(group.photos, thumbnails, *columns, strict=False):
+                if isinstance(photo.item.content, Frame):
+                    fields += [*_moment(photo.item), thumbnail.copy()]
                 photo.faces.append(Face(photo.item.source, len(photo.faces), *fields))
 
     @cached_property
@@ -223,5 +237,19 @@ class Pipeline:
     def timed(self, stage: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        if self.timings is not None:
-            self.timings.setdefault(stage, []).append(time.perf_counter() - started)
+        seconds = vars(self._clock)
+        seconds[stage] = seconds.get(stage, 0) + time.perf_counter() - started
+
+    def take_seconds(self) -> dict[str, float]:
+        """This thread's time in each stage, since it last asked."""
+        seconds = dict(vars(self._clock))
+        vars(self._clock).clear()
+        return seconds
+
+
+def _moment(item: Item) -> tuple[int | None, float | None]:
+    return (
+        (item.content.number, item.content.time)
+        if isinstance(item.content, Frame)
+        else (None, None)
+    )

@@ -1,7 +1,8 @@
 """What goes into a job, and what comes out."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Settings:
     embedder: PathLike = "builtin"
     size: int = 128  # of a view
     masks: bool = False
+    every: int = 1  # video: one frame in this many is taken
+    best_per_track: bool = False
 
     def __post_init__(self) -> None:
         if self.faces not in get_args(Selection):
@@ -31,6 +34,18 @@ class Settings:
             raise ValueError(f"min_face must be {SMALLEST_FACE} or more, not {self.min_face}")
         if self.size not in SIZES:
             raise ValueError(f"size must be one of {SIZES}, not {self.size}")
+        if self.every < 1:
+            raise ValueError(f"every must be 1 or more, not {self.every}")
+
+    def anchored(self) -> "Settings":
+        """With its paths made absolute, for a process in another folder."""
+        names = {role: getattr(self, role) for role in ("detector", "generator", "embedder")}
+        paths: dict[str, Any] = {
+            r: os.path.abspath(n)
+            for r, n in names.items()
+            if n not in ("builtin", "yunet", "sface")
+        }
+        return replace(self, **paths)
 
     def face_height(self, long_side: float) -> float:
         """The smallest face to look for in a photo."""
@@ -54,15 +69,21 @@ class Face:
     identity: float  # the cosine between the source face and its view
     invented: float  # the share of the frontal face that the photo did not show
     mask: np.ndarray | None  # if asked for: uint8 (size, size), 255 where the view is invented
+    frame: int | None = None  # this and the rest are for video only
+    time: float | None = None
+    thumbnail: np.ndarray | None = None  # the face as the frame shows it, framed as a 128 px view
+    track: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """What one input gave."""
+    """What one photo, or one frame of a video, gave."""
 
     source: str
     faces: tuple[Face, ...] = ()
     error: str | None = None
+    frame: int | None = None
+    time: float | None = None
 
     @property
     def status(self) -> Literal["ok", "no_face", "error"]:

@@ -14,8 +14,8 @@ from .files import atomic
 from .frontalizer import Frontalizer
 from .geometry import VIEW
 from .head import Mesh
-from .inputs import Item, PathLike, name_roots
-from .job import Summary, photos_in
+from .inputs import Item, PathLike, Walker, name_roots
+from .job import Summary
 from .lanes import HOST
 from .layout import ROTATED
 from .morphable import Morphable
@@ -103,7 +103,7 @@ def rotate(
     report: Callable[[str, str], None],
 ) -> Summary:
     """Write each face at each yaw. `report` is given each input that fails, and the cause."""
-    items = photos_in(name_roots(inputs))
+    items = Walker().some(name_roots(inputs))
     frontalizer = Frontalizer(Settings(faces, generator=generator), backend="cpu")
     turn = Profiler() if generator == "builtin" else Learned(Path(generator), frontalizer.pipeline)
 
@@ -123,7 +123,7 @@ def rotate(
         with closing(frontalizer.stream(items, work, here=True)) as stream:
             for photo in (photo for photos in stream for photo in photos):
                 photo.error = photo.error or _write(photo, out, yaws, format)
-                summary.count(len(photo.faces), photo.error)
+                summary.count(0 if photo.error else len(photo.faces), photo.error)
                 if photo.error:
                     report(photo.item.source, photo.error)
     except OSError as error:

@@ -68,13 +68,15 @@ def cli(*arguments, **options):
 
 
 def manifest(out):
-    return pd.read_parquet(out / "manifest").sort_values(["source", "face"], ignore_index=True)
+    return pd.read_parquet(out / "manifest").sort_values(
+        ["source", "frame", "face"], ignore_index=True
+    )
 
 
 def assert_whole(out):
     """Each face is listed once, and the files under faces/ are exactly those listed."""
     rows = manifest(out)
-    assert not rows.duplicated(["source", "face"]).any()
+    assert not rows.duplicated(["source", "frame", "face"]).any()
     files = {p.relative_to(out).as_posix() for p in (out / "faces").rglob("*") if p.is_file()}
     assert files == set(rows.output.dropna())
     for name in files:

@@ -10,7 +10,8 @@ import pytest
 from conftest import assert_whole, manifest
 from PIL import Image
 
-from ccfftool import CcffError, Frontalizer, Settings, runfolder, write_run
+from ccfftool import CcffError, Frontalizer, Settings, write_run
+from ccfftool.runs import folder as runfolder
 
 
 @pytest.fixture

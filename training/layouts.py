@@ -13,8 +13,7 @@ from scipy.io.matlab import MatReadError
 
 from ccfftool.errors import CcffError, PhotoError
 from ccfftool.evaluation import multipie
-from ccfftool.inputs import Item, name_roots, walk
-from ccfftool.job import photos_in
+from ccfftool.inputs import Item, Walker, name_roots
 
 Layout = Literal["plain", "people", "multipie", "300wlp"]
 _MAT = {"Shape_Para": 199, "Exp_Para": 29, "Tex_Para": 40}
@@ -34,7 +33,7 @@ def read(inputs: Sequence[Path], layout: Layout) -> Iterator[tuple[Item, Label]]
         yield from _listed(table)
     if not (rest := [path for path in inputs if path not in tables]):
         return
-    for item in photos_in(name_roots(rest)):
+    for item in Walker().some(name_roots(rest)):
         try:
             if label := _label(item, layout):
                 yield item, label
@@ -96,5 +95,7 @@ def _listed(table: Path) -> Iterator[tuple[Item, Label]]:
                 f"{table}, row {number}: it needs a path, and any yaw within 120 degrees"
             ) from None
         person, sitting = row.get("person", ""), row.get("sitting", "")
-        for item in walk(row["path"], table.parent.absolute() / row["path"].replace("\\", "/")):
+        for item in Walker().given(
+            row["path"], table.parent.absolute() / row["path"].replace("\\", "/")
+        ):
             yield item, Label(person, sitting and f"{person}/{sitting}", turn)

@@ -6,11 +6,22 @@ import warnings
 import typer
 
 from ..errors import CcffError
-from . import bench, build_engine, doctor, evaluate, frontalize, prepare, rotate, train
+from . import (
+    bench,
+    build_engine,
+    doctor,
+    evaluate,
+    export,
+    frontalize,
+    prepare,
+    rotate,
+    search,
+    train,
+)
 from .console import say, show_notes
 
 app = typer.Typer(
-    help="Turn every face in a batch of photos to the front, with a pose and an embedding.",
+    help="Turn every face in photos and video to the front, with a pose and an embedding.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -18,6 +29,8 @@ app = typer.Typer(
 )
 for command in (
     frontalize.frontalize,
+    export.export,
+    search.search,
     rotate.rotate,
     build_engine.build_engine,
     prepare.prepare,

@@ -7,7 +7,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ..job import Entry, Summary
+from ..job import Summary
+from ..results import Result
 
 SHOWN_ERRORS, PLAIN_SECONDS = 10, 10
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -42,7 +43,8 @@ def count(number: int, noun: str) -> str:
 
 
 def _rate(summary: Summary) -> str:
-    return f"{summary.done / summary.seconds:,.1f} images/s"
+    images = summary.done - summary.videos + summary.frames
+    return f"{images / max(summary.seconds, 1e-6):,.1f} images/s"
 
 
 class Reporter:
@@ -72,9 +74,9 @@ class Reporter:
         if console.is_terminal:
             self._bar.stop()
 
-    def __call__(self, summary: Summary, entry: Entry) -> None:
-        if entry.error and summary.errors <= SHOWN_ERRORS:
-            say_failure(entry.source, entry.error)
+    def __call__(self, summary: Summary, result: Result) -> None:
+        if result.error and summary.errors <= SHOWN_ERRORS:
+            say_failure(result.source, result.error)
         if time.monotonic() - self._shown_at < self._interval:
             return
         self._shown_at = time.monotonic()
@@ -83,18 +85,25 @@ class Reporter:
                 self._task, total=summary.total, completed=summary.done, description=_rate(summary)
             )
         else:
-            left = (summary.total - summary.done) * summary.seconds / summary.done
-            say(f"{summary.done:,}/{summary.total:,}, {_rate(summary)}, {left:,.0f} s left")
+            left = max(0, summary.total - summary.done) * summary.seconds / max(1, summary.done)
+            more = f"{summary.frames:,} frames" if summary.frames else f"{left:,.0f} s left"
+            say(f"{summary.done:,}/{summary.total:,}, {_rate(summary)}, {more}")
 
 
 def say_summary(summary: Summary, out: str, causes: str = "") -> None:
+    given = [count(summary.done - summary.videos, "photo")] * (
+        not 0 < summary.videos == summary.done
+    )
+    given += [f"{count(summary.frames, 'frame')} of {count(summary.videos, 'video')}"] * bool(
+        summary.videos
+    )
     say(
-        f"{count(summary.faces, 'face')} from {count(summary.done, 'photo')} "
+        f"{count(summary.faces, 'face')} from {' and '.join(given)} "
         f"in {summary.seconds:.1f} s ({_rate(summary)}), in {out}"
     )
     if summary.skipped:
-        say(f"{count(summary.skipped, 'photo')} already done")
+        say(f"{count(summary.skipped, 'input')} already done")
     if summary.no_face:
-        say(f"{count(summary.no_face, 'photo')} with no face")
+        say(f"{count(summary.no_face, 'input')} with no face")
     if summary.errors:
         say(count(summary.errors, "error") + causes, "yellow")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import CcffError
-from ..inputs import walk
+from ..inputs import PHOTOS, Walker
 from . import multipie
 
 LFW_VALIDATION, CFP_VALIDATION, POINTING_VALIDATION = (7, 8, 9, 10), (7, 8), (13, 14, 15)
@@ -51,7 +51,11 @@ class Split(NamedTuple):
 
 
 def _photos(root: Path) -> list[Path]:
-    return [Path(item.content) for item in walk("", root) if isinstance(item.content, str)]
+    return [
+        Path(item.content)
+        for item in Walker(PHOTOS).given("", root)
+        if isinstance(item.content, str)
+    ]
 
 
 def _only(root: Path, name: str) -> Path:

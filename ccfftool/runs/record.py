@@ -5,18 +5,30 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .errors import CcffError
-from .files import atomic
-from .layout import MANIFEST, MASKS, RECORD, VIEWS, read_record
+from ..errors import CcffError
+from ..files import atomic
+from ..layout import MANIFEST, PICTURES, RECORD, read_record
+from .manifest import Manifest
 
 FORMAT = 1
-IMPLIED = {"size": 128, "masks": False}  # the settings of a record that does not give them
+# The settings of a record that does not give them.
+IMPLIED = {"size": 128, "every": 1} | dict.fromkeys(
+    ["masks", "best_per_track", "tar", "video_out"], False
+)
+
+
+def opened(folder: Path) -> tuple[dict[str, Any], Manifest]:
+    if (record := read_record(folder)) is None:
+        raise CcffError(f"{folder} is not a run folder: it has no {RECORD} of ccfftool's")
+    if record["format"] != FORMAT:
+        raise CcffError(f"{folder} has format {record['format']}; this release reads {FORMAT}")
+    return record, Manifest(folder / MANIFEST)
 
 
 def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
     """Record what this run is, or refuse a folder that holds anything else."""
     here, advice = folder.resolve(), "Use another --out folder."
-    pictures = [VIEWS, *[MASKS] * facts["settings"]["masks"]]
+    pictures = [name for name, setting in PICTURES.items() if facts["settings"].get(setting, True)]
     for root in roots.values():
         if any(root.resolve().is_relative_to(here / name) for name in pictures):
             raise CcffError(f"the input {root} is where this run puts its views. {advice}")
@@ -29,8 +41,7 @@ def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
             if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
                 raise CcffError(f"{path} exists, and is not part of a ccfftool run. {advice}")
     else:
-        if record["format"] != FORMAT:
-            raise CcffError(f"{folder} has format {record['format']}; this release reads {FORMAT}")
+        record = opened(folder)[0]
         record["settings"] = IMPLIED | record["settings"]
         changes = [
             f"another {key}" if group == "models" else f"{key} = {record[group][key]}"

@@ -1,0 +1,1 @@
+"""Video: frames in, and tracks and clips out."""

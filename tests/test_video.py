@@ -1,0 +1,204 @@
+import shutil
+import socket
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from conftest import EXAMPLES, assert_whole, cli, manifest
+from PIL import Image
+
+from ccfftool import Frontalizer, Settings, write_run
+from ccfftool.runs import folder as runfolder
+from ccfftool.video import clips
+
+CODECS = {"mp4": "libx264", "mov": "libx264", "mkv": "libx264", "webm": "libvpx", "avi": "mpeg4"}
+
+
+def film(path, frames, times=None, turn=0, aspect=1, options=None):
+    """At 10 frames a second, unless `times` are given."""
+    with av.open(path, "w", container_options=options or {}) as container:
+        stream = container.add_stream(CODECS[path.suffix[1:]], 10, {"g": "5"})
+        stream.width, stream.height = frames[0].size
+        stream.bit_rate, stream.pix_fmt = 2_000_000, "yuv420p"
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
+        if times:
+            stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
+        if turn:
+            stream.set_display_rotation(turn)
+        for n, image in enumerate(frames):
+            frame = av.VideoFrame.from_image(image)
+            frame.pts = round(times[n] * 1000) if times else n
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+@pytest.fixture(scope="module")
+def scene(astronaut, hopper):
+    """No one; Eileen walks in; Grace joins her; no one for two seconds; Eileen again."""
+    frames = [Image.new("RGB", (480, 240), "gray") for _ in range(44)]
+    for n in (*range(2, 20), *range(40, 44)):
+        frames[n].paste(astronaut.resize((240, 210)), (2 * (n % 40), 10))
+    for n in range(10, 20):
+        frames[n].paste(hopper.resize((180, 210)), (290, 10))
+    return frames
+
+
+TRACKS = {0: list(range(2, 20)), 1: list(range(10, 20)), 2: list(range(40, 44))}
+
+
+def tracks_of(rows):
+    return {track: sorted(own.frame) for track, own in rows.groupby("track")}
+
+
+@pytest.mark.parametrize("kind", [*CODECS, "gif"])
+def test_each_format_gives_tracks_and_times(kind, scene, frontalizer, tmp_path):
+    path = tmp_path / f"a.{kind}"
+    if kind == "gif":  # Pillow merges frames that are the same
+        marked = [
+            Image.eval(frame, lambda value, n=n: value + n % 2) for n, frame in enumerate(scene)
+        ]
+        marked[0].save(path, save_all=True, append_images=marked[1:], duration=100)
+    else:
+        film(path, scene)
+    summary = write_run(frontalizer, path, tmp_path / "out")
+    rows = assert_whole(tmp_path / "out")
+    assert tracks_of(rows) == TRACKS and (summary.frames, summary.ok, summary.faces) == (44, 1, 32)
+    np.testing.assert_allclose(rows.time, rows.frame / 10, atol=1e-3)
+    assert f"faces/a.{kind}/000010_1.jpg" in set(rows.output)
+
+
+@pytest.mark.parametrize(("turn", "aspect"), [(0, 1), (90, 1), (-90, 1), (180, 1), (0, 2), (90, 2)])
+def test_frames_are_upright_with_square_pixels(
+    turn, aspect, astronaut, clean, frontalizer, tmp_path
+):
+    stored = astronaut.rotate(-turn, expand=True)
+    stored = stored.resize((stored.width // aspect, stored.height))
+    (face,) = frontalizer.faces(film(tmp_path / "a.mp4", [stored], turn=turn, aspect=aspect))
+    assert abs(face.landmarks - clean.landmarks).max() < 3
+    assert abs(face.view.mean((0, 1)) - clean.view.mean((0, 1))).max() < 4
+
+
+def test_times_are_the_streams_own(astronaut, tmp_path):
+    times = [5, 5.04, 5.5, 5.54, 7]
+    path = film(tmp_path / "a.mkv", [astronaut] * 5, times)
+    results = list(Frontalizer(Settings(every=2)).results(path))
+    assert [(r.frame, r.time, r.faces[0].track) for r in results] == [
+        (0, 5, 0),
+        (2, 5.5, 0),
+        (4, 7, 0),
+    ]
+
+
+def test_a_cut_to_another_person_starts_a_track(astronaut, hopper, frontalizer, tmp_path):
+    path = film(
+        tmp_path / "a.mp4",
+        [astronaut] * 2 + [hopper.resize((290, 280)).crop((0, 30, 320, 310))] * 2,
+    )
+    assert [face.track for face in frontalizer.faces([path, path])] == [0, 0, 1, 1] * 2
+
+
+def test_the_best_of_a_track_is_its_frontal_view(frontalizer, tmp_path):
+    turned = Image.open(EXAMPLES / "astronaut_turned.jpg")
+    front = Image.open(EXAMPLES / "astronaut.jpg").crop((80, 0, 80 + turned.width, turned.height))
+    path = film(tmp_path / "a.mp4", [turned, turned, front, turned])
+    (best,), every = (
+        Frontalizer(Settings(best_per_track=True)).faces(path),
+        list(frontalizer.faces(path)),
+    )
+    assert best.frame == 2 and np.linalg.norm(best.embedding) == pytest.approx(1)
+    assert best.embedding @ every[0].embedding > every[2].embedding @ every[0].embedding + 0.01
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv", "avi"])
+def test_a_damaged_tail_keeps_what_came_before(kind, scene, frontalizer, tmp_path):
+    path = film(
+        tmp_path / f"a.{kind}",
+        scene[2:20] * 3,
+        options={"movflags": "faststart"} if kind == "mp4" else {},
+    )
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    for _ in range(2):
+        assert write_run(frontalizer, path, tmp_path / "out").errors == 1
+        rows = assert_whole(tmp_path / "out")
+        assert 10 < rows.frame.max() < 40 and "truncated or damaged" in rows.error.dropna().item()
+
+
+def test_files_that_are_not_what_they_are_named(scene, gallery, frontalizer, tmp_path):
+    film(gallery / "empty scene.mp4", scene[:2])
+    shutil.copy(gallery / "a.jpg", gallery / "photo.gif")
+    (gallery / "text.mov").write_text("hello")
+    (gallery / "concat.avi").write_text("ffconcat version 1.0\nfile 'a.jpg'\n")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
+        (gallery / "list.mp4").write_text(
+            f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{address}\n#EXT-X-ENDLIST\n"
+        )
+        write_run(frontalizer, gallery, tmp_path / "out")
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    rows = assert_whole(tmp_path / "out").set_index("source")
+    assert rows.status["empty scene.mp4"] == "no_face" and rows.status["photo.gif"] == "ok"
+    assert (
+        set(rows.status[["text.mov", "concat.avi", "list.mp4"]]) == {"error"}
+        and rows.frame.isna().all()
+    )
+    assert write_run(frontalizer, gallery, tmp_path / "out").total == 3
+
+
+@pytest.mark.parametrize("best", [False, True])
+@pytest.mark.parametrize("stop", [1, 15, 30, 43])
+def test_a_stopped_run_resumes_inside_a_video(stop, best, scene, tmp_path, monkeypatch):
+    frontalizer, path = Frontalizer(Settings(best_per_track=best)), film(tmp_path / "a.mp4", scene)
+    frontalizer.pipeline.backend.limits = frontalizer.pipeline.backend.limits.scaled(1 / 8)
+    write_run(frontalizer, path, tmp_path / "whole", video_out=not best)
+
+    def interrupt(_, result):
+        if result.frame == stop:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(runfolder, "PART_ROWS", 5)
+    with pytest.raises(KeyboardInterrupt):
+        write_run(frontalizer, path, tmp_path / "parts", video_out=not best, progress=interrupt)
+    assert (
+        40 - stop
+        <= write_run(frontalizer, path, tmp_path / "parts", video_out=not best).frames
+        < 44 - stop
+    )
+    whole, parts = (assert_whole(tmp_path / run) for run in ("whole", "parts"))
+    assert whole[["output", "track"]].equals(parts[["output", "track"]]) and len(whole) == (
+        3 if best else 32
+    )
+    np.testing.assert_allclose(np.stack(whole.embedding), np.stack(parts.embedding), atol=1e-5)
+    for track, frames in TRACKS.items() if not best else ():
+        with av.open(tmp_path / f"parts/clips/a.mp4_track{track}.mp4") as clip:
+            assert [frame.time for frame in clip.decode()] == pytest.approx(
+                np.arange(len(frames)) / 10
+            )
+    assert write_run(frontalizer, path, tmp_path / "parts", video_out=not best).total == 0
+
+
+def test_a_changed_video_loses_its_old_views_and_clips(scene, tmp_path):
+    job = ["frontalize", tmp_path, "--out", tmp_path / "out", "--video-out", "--every", "2"]
+    for frames, tracks in (scene, 3), (scene[:8], 1):
+        film(tmp_path / "a.mp4", frames)
+        assert "of 1 video" in cli(*job).stderr
+        assert (
+            manifest(tmp_path / "out").track.nunique()
+            == len(list((tmp_path / "out/clips").iterdir()))
+            == tracks
+        )
+    assert assert_whole(tmp_path / "out").frame.tolist() == [2, 4, 6]
+    assert cli(*job, "--best-per-track").returncode == 2
+
+
+def test_a_clip_is_steadier_than_its_views(clean):
+    shifts = np.random.default_rng(0).integers(-2, 3, (20, 2))
+    views = np.array([np.roll(clean.view, shift, (0, 1)) for shift in shifts])
+    before, after = (
+        abs(np.diff(np.array(v, int)[:, 20:-20, 20:-20], axis=0)).mean()
+        for v in (views, list(clips.steadied(views)))
+    )
+    assert after < before / 2
