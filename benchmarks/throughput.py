@@ -37,10 +37,11 @@ def timed(*arguments: object) -> tuple[float, float, str]:
 
 
 def main(photos: Path, yunet: Path | None = None, sface: Path | None = None, runs: int = 3) -> None:
-    """PHOTOS is a folder of .jpg files. Without --sface, a stand-in of its shape is timed."""
+    """PHOTOS is a folder of .jpg files, or an MP4. Without --sface, a stand-in is timed."""
+    import av
     import pyarrow.parquet as pq
 
-    count = sum(1 for _ in photos.rglob("*.jpg"))
+    count = len(list(photos.rglob("*.jpg"))) or av.open(photos).streams.video[0].frames
     with tempfile.TemporaryDirectory() as scratch:
         if sface is None:
             standin.write(sface := Path(scratch, "standin.onnx"))
@@ -58,7 +59,7 @@ def main(photos: Path, yunet: Path | None = None, sface: Path | None = None, run
                 results[name].append(timed(*command))
         written = pq.read_table(out / "manifest", columns=["output"]).drop_null().num_rows
 
-    print(f"{count} photos, {cores()} cores, median of {runs} runs")
+    print(f"{count} images, {cores()} cores, median of {runs} runs")
     print(f"{'':22}{'faces':>8}{'seconds':>9}{'images/s':>10}{'speed-up':>10}{'peak MB':>9}")
     seconds = {name: statistics.median(row[0] for row in rows) for name, rows in results.items()}
     for name, rows in results.items():

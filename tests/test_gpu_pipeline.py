@@ -111,15 +111,19 @@ class HostBackend(gpu.GpuBackend):
     def engine(self, model):
         return HostEngine(model)
 
+    def fingerprint(self, model):
+        return model.digest()
+
 
 @pytest.fixture
-def on_host_memory(monkeypatch):
+def on_host_memory(monkeypatch, tmp_path):
     """The kernels are shown each device array as the host memory that it is."""
     for name in ("align", "resize", "pack", "gather"):
         real = getattr(_kernels, name)
         monkeypatch.setattr(_kernels, name, lambda *a, real=real: real(*map(on_host, a)))
     images = _kernels.Images
     monkeypatch.setattr(_kernels, "Images", lambda arrays: images(tuple(map(on_host, arrays))))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(device, "_SMALLEST", 256)  # so that buffers have to grow
 
 
@@ -132,7 +136,12 @@ def opened(backend, settings=None):
 def both(settings=None):
     backend = HostBackend((0,), 3, HostDriver())
     backend.limits = replace(backend.limits, photos=3, faces=4)
-    return opened(backend, settings), opened(CpuBackend(2, exact=True), settings)
+    lanes = opened(backend, settings)
+    for lane in backend._lanes.queue:  # as before the self-check
+        with backend.driver:
+            lane.empty()
+    backend.driver.replays = 0
+    return lanes, opened(CpuBackend(2, exact=True), settings)
 
 
 @pytest.mark.parametrize("settings", [Settings(), Settings(size=256, masks=True)])
@@ -196,3 +205,16 @@ def test_helper_processes_take_the_batches(gallery, tmp_path):
         process.kill()
     with pytest.raises(CcffError, match="a worker process stopped"):
         list(helped.results(gallery))
+
+
+def test_auto_passes_over_a_back_end_that_fails_its_check(on_host_memory, monkeypatch, caplog):
+    def open_backend(name, workers, devices):
+        return CpuBackend(1) if name == "cpu" else HostBackend(devices, workers, HostDriver())
+
+    monkeypatch.setattr(HostDriver, "to_device", lambda *_: None)
+    monkeypatch.setattr(frontalizer, "open_backend", open_backend)
+    monkeypatch.setattr(frontalizer, "obstacle", lambda name: name == "tensorrt")
+    monkeypatch.setattr(frontalizer.log, "propagate", True)
+    assert Frontalizer().backend.startswith("cpu") and "Passing over torch" in caplog.text
+    with pytest.raises(CcffError, match="disagrees with the CPU"):
+        Frontalizer(backend="torch")

@@ -197,7 +197,10 @@ class Teacher(nn.Module):
 
     def __init__(self, graph: Path) -> None:
         super().__init__()
-        self.graph, self.reframe = TorchGraph(graphs.read(graph)), Reframe(VIEW, TEACHER_CROP)
+        self.graph, self.reframe = (
+            TorchGraph(graphs.folded(graphs.read(graph))),
+            Reframe(VIEW, TEACHER_CROP),
+        )
 
     def forward(self, views: Tensor, jitter: float = 0) -> Tensor:
         return self.graph((self.reframe(views, jitter) + 1) * 127.5)[0].float()

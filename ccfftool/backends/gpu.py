@@ -18,7 +18,7 @@ from ..errors import PhotoError
 from ..kernels import Size
 from ..lanes import Array, Lane
 from ..models import Model
-from . import Backend, Limits, Network
+from . import Backend, Limits, Network, selfcheck
 from .device import DeviceArray, GpuLane
 
 if TYPE_CHECKING:
@@ -83,9 +83,15 @@ class GpuBackend(Backend):
     @abstractmethod
     def engine(self, model: Model) -> Engine: ...
 
+    @abstractmethod
+    def fingerprint(self, model: Model) -> str:
+        """Changes whenever the model's engine needs checking again."""
+
     def load(self, model: Model) -> Network:
         with self.driver, self._setup:
-            return partial(self._run, self.engine(model))
+            network = partial(self._run, self.engine(model))
+        selfcheck.check_once(model, network, self, f"{self.name} {self.fingerprint(model)}")
+        return network
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:

@@ -1,10 +1,13 @@
 """Holds a network on a GPU to the same model on the CPU, on the bundled example."""
 
+import hashlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from .. import decoding
+from .. import cache, decoding
+from ..errors import CcffError, Unsupported
 from ..geometry import VIEW
 from ..kernels import Album
 from ..lanes import HOST, Lane
@@ -13,7 +16,7 @@ from . import Backend, Network
 
 EXAMPLE = Path(__file__).parents[1] / "examples/astronaut_turned.jpg"
 LANDMARKS = np.array([[132, 116], [170, 117], [163, 140], [135, 162], [166, 162]], float)
-MOST_ERROR = 0.03  # of each output's norm. FP16 gives under a tenth of this
+MOST_ERROR = 0.03  # of each output's norm
 
 
 def outputs(model: Model, network: Network, lane: Lane) -> dict[str, np.ndarray]:
@@ -26,15 +29,26 @@ def outputs(model: Model, network: Network, lane: Lane) -> dict[str, np.ndarray]
     return dict(zip(results, lane.download(*results.values()), strict=True))
 
 
-def fault(model: Model, network: Network, backend: Backend) -> str | None:
-    """What is wrong with the network, in words, if anything is."""
+def check_once(model: Model, network: Network, backend: Backend, fingerprint: str) -> None:
+    """Raises Unsupported if the network is wrong. One that has passed is not checked again."""
+    passed = cache.folder() / "checked" / hashlib.sha256(fingerprint.encode()).hexdigest()
+    if passed.exists() or not find_spec("openvino"):  # the GPU checks run without it
+        return
     from .cpu import CpuBackend
 
-    with backend.lane() as lane:
-        got = outputs(model, network, lane)
-    for name, wanted in outputs(model, CpuBackend(1, exact=True).load(model), HOST).items():
+    wanted = outputs(model, CpuBackend(1, exact=True).load(model), HOST)
+    try:
+        with backend.undisturbed(), backend.lane() as lane:
+            for _ in range(3):  # launched, then recorded, then replayed
+                _compare(outputs(model, network, lane), wanted)
+    except CcffError as error:
+        raise Unsupported(f"{backend.name} fails its check on {model.graph}: {error}") from error
+    cache.store(passed, b"")
+
+
+def _compare(got: dict[str, np.ndarray], wanted: dict[str, np.ndarray]) -> None:
+    for name, values in wanted.items():
         if not np.isfinite(got[name]).all():
-            return f"gives values of {name} that are not finite"
-        if np.linalg.norm(got[name] - wanted) > MOST_ERROR * np.linalg.norm(wanted):
-            return f"disagrees with the CPU on {name}"
-    return None
+            raise CcffError(f"its {name} is not finite")
+        if np.linalg.norm(got[name] - values) > MOST_ERROR * np.linalg.norm(values):
+            raise CcffError(f"its {name} disagrees with the CPU's")

@@ -12,7 +12,6 @@ from .. import cache
 from ..errors import CcffError, Unsupported
 from ..files import sha256
 from ..models import Model
-from . import Network, selfcheck
 from .device import DeviceArray, GpuLane
 from .engines import MODULES, Compiler, Runtime
 from .gpu import Call, Engine, GpuBackend, Place, Shape
@@ -40,14 +39,8 @@ class TensorRtBackend(GpuBackend):
         trt = self.compiler.trt
         return f"tensorrt ({trt.__name__} {trt.__version__}, FP16, {self.driver.gpu})"
 
-    def load(self, model: Model) -> Network:
-        network, path = super().load(model), self.compiler.path(model)
-        passed = cache.folder() / "checked" / f"{sha256(path)[:32]} {self.driver.gpu}"
-        if not passed.exists():
-            if fault := selfcheck.fault(model, network, self):
-                raise Unsupported(f"the engine {path} {fault}. Use another --backend")
-            cache.store(passed, b"")
-        return network
+    def fingerprint(self, model: Model) -> str:
+        return sha256(self.compiler.path(model))
 
     def engine(self, model: Model) -> Engine:
         path = self.compiler.path(model)

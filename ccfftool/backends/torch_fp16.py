@@ -21,6 +21,9 @@ class TorchBackend(GpuBackend):
     def name(self) -> str:  # type: ignore[override]
         return f"torch (FP16, {self.driver.gpu})"
 
+    def fingerprint(self, model: Model) -> str:
+        return f"{sha256(model.graph)} {graphs.VERSION} {torch.__version__}"
+
     def engine(self, model: Model) -> Engine:
         path = cache.folder() / "fp16" / f"{sha256(model.graph)[:32]}-{graphs.VERSION}.onnx"
         if not path.is_file():

@@ -27,7 +27,7 @@ from .flow import CARD
 
 WEIGHTS = {
     "exact": 5, "studio": 5, "kept": 5, "blots": 100, "nudge": 0.03, "features": 0.25,
-    "textures": 0.6, "identity": 0.5, "likeness": 1.2, "real": 0.2,
+    "textures": 0.6, "identity": 0.9, "likeness": 1.2, "real": 0.1,
 }  # fmt: skip
 
 
