@@ -107,10 +107,8 @@ def identity(data: Path, judges: Path) -> None:
     vectors = {path: judge([face.view])[1][0] for path, face in faces.items()}
     pairs = [pair for pair in pairs if pair.first.path in faces and pair.second.path in faces]
     scores = np.array([vectors[a.path] @ vectors[b.path] for a, b, _ in pairs])
-    same, told = (
-        np.array([p.same for p in pairs]),
-        np.array([faces[p.second.path].identity for p in pairs]),
-    )
+    same = np.array([p.same for p in pairs])
+    told = np.array([faces[p.second.path].identity for p in pairs])
     matched = (scores > metrics.best_threshold(scores, same))[same]
     for part in np.array_split(told[same].argsort(), 4):
         low, high = told[same][part[[0, -1]]]

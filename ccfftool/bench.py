@@ -68,10 +68,8 @@ def measure(
             row["from_device_memory"] = _from_device(frontalizer, backend, items, seconds)
             started = time.perf_counter()
             frontalizer.crew.start(wait=True)
-            row["helpers"], row["helpers_start_up_s"] = (
-                frontalizer.crew.ready,
-                time.perf_counter() - started,
-            )
+            row["helpers"] = frontalizer.crew.ready
+            row["helpers_start_up_s"] = time.perf_counter() - started
         rate = stages["all"]["images_per_s"] * frontalizer.workers
         _whole_job(
             frontalizer, items, Path(scratch), WARM_BATCHES * row["batch"] * frontalizer.workers
@@ -182,10 +180,8 @@ def plot(rows: list[Row]) -> Image.Image:
     """A bar for each row: one worker's time for an image, by stage."""
     colours = ("#4477aa", "#66ccee", "#228833", "#ccbb44", "#ee6677", "#aa3377")
     picture = Image.new("RGB", (840, 60 + 64 * len(rows)), "white")
-    pen, longest = (
-        ImageDraw.Draw(picture),
-        max(1 / row["stages"]["all"]["images_per_s"] for row in rows),
-    )
+    pen = ImageDraw.Draw(picture)
+    longest = max(1 / row["stages"]["all"]["images_per_s"] for row in rows)
     for n, (stage, colour) in enumerate(zip(STAGES, colours, strict=True)):
         pen.rectangle((20 + 120 * n, 18, 34 + 120 * n, 32), colour)
         pen.text((40 + 120 * n, 16), stage, "black", font_size=15)

@@ -59,10 +59,8 @@ class Album:
 
         Outside the image lies the grey level `fill`, or with None the nearest edge pixel.
         """
-        out, by = (
-            _batch(self.lane, len(index), size, norm, "crops") if out is None else out,
-            norm or RAW,
-        )
+        out = _batch(self.lane, len(index), size, norm, "crops") if out is None else out
+        by = norm or RAW
         _kernels.align(
             self._images, index, maps, out, by.mean, by.std, by.bgr, fill, self.lane.stream
         )

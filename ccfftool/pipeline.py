@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -56,13 +55,19 @@ class Pipeline:
     def __init__(self, settings: Settings, chosen: dict[Role, Model], backend: Backend) -> None:
         self.settings, self.models, self.backend = settings, chosen, backend
         self._clock = threading.local()
-        with ThreadPoolExecutor(
-            min(3, scheduling.cores())
-        ) as pool:  # compiling is most of the start-up
-            generate = pool.submit(stages.Generator, chosen["generator"], backend)
+        builtin = models.find("generator", "builtin")
+        # Compiling is most of the start-up.
+        with ThreadPoolExecutor(scheduling.cores()) as pool:
+            generators = {
+                model: pool.submit(stages.Generator, model, backend)
+                for model in {chosen["generator"], builtin}
+            }
             detect = pool.submit(load_detector, chosen["detector"], backend)
             embed = pool.submit(stages.Embedder, chosen["embedder"], backend)
-        self.detect, self.generate, self.embed = detect.result(), generate.result(), embed.result()
+        self.detect, self.embed = detect.result(), embed.result()
+        self.generate = generators[chosen["generator"]].result()
+        # It knows a face's pose, shape and hidden parts, when the chosen generator does not.
+        self.builtin_generator = generators[builtin].result()
 
     def __call__(self, items: list[Item]) -> list[Result]:
         return [
@@ -143,10 +148,8 @@ class Pipeline:
                 sharper = self._decode(photos[n].item, shrinks[n])
             photos[n].error = sharper.error
             if sharper.picture:
-                album, own = (
-                    Album(lane.upload("sharper", [sharper.picture.pixels]), lane),
-                    rows[owners == n],
-                )
+                album = Album(lane.upload("sharper", [sharper.picture.pixels]), lane)
+                own = rows[owners == n]
                 yield from self._groups(
                     album, np.zeros(len(own), int), own, [photos[n]], [sharper.picture]
                 )
@@ -175,10 +178,8 @@ class Pipeline:
     ) -> Iterator[Group]:
         most = self.backend.limits.faces
         for start in range(0, len(rows), most):
-            index, part = (
-                owners[start : start + most],
-                rows[start : start + most].astype(np.float32),
-            )
+            index = owners[start : start + most]
+            part = rows[start : start + most].astype(np.float32)
             own = [pictures[n] for n in index.tolist()]
             landmarks = (
                 landmarks_of(part) / np.array([picture.scale for picture in own])[:, None, None]
@@ -219,16 +220,6 @@ class Pipeline:
                 if isinstance(photo.item.content, Frame):
                     fields += [*_moment(photo.item), thumbnail.copy()]
                 photo.faces.append(Face(photo.item.source, len(photo.faces), *fields))
-
-    @cached_property
-    def builtin_generator(self) -> stages.Generator:
-        """It knows a face's pose, shape and hidden parts, when the chosen generator does not."""
-        builtin = models.find("generator", "builtin")
-        return (
-            self.generate
-            if builtin == self.models["generator"]
-            else stages.Generator(builtin, self.backend)
-        )
 
     def _weight(self, photo: Photo) -> float:
         return photo.picture.pixels.nbytes / self.backend.limits.pixel_bytes if photo.picture else 0

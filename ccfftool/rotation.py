@@ -37,10 +37,8 @@ class Profiler:
         self, pipeline: Pipeline, group: Group, yaws: Sequence[float]
     ) -> list[list[np.ndarray]]:
         generator, head = pipeline.builtin_generator, self._model.head
-        meshes, fronts = (
-            fitting.fit(generator, self._model, group.faces),
-            generator(group.faces, ()).views,
-        )
+        meshes = fitting.fit(generator, self._model, group.faces)
+        fronts = generator(group.faces, ()).views
 
         def turned(image: np.ndarray, mesh: Mesh, front: np.ndarray, yaw: float) -> np.ndarray:
             side = -1 if (yaw or mesh.pose[0]) < 0 else 1

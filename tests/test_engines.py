@@ -33,14 +33,14 @@ def model(request, tmp_path_factory):
     if request.param in ROLES:
         return models.find(request.param, "builtin")
     torch = pytest.importorskip("torch", reason="needs the train extra")
-    from ccfftool.training import export, recognisers
+    from ccfftool.training import backbones, export
     from ccfftool.training.papers import ccff_networks, ff_networks
 
     torch.manual_seed(0)
     if request.param == "ccff-gan":
-        network, crop = ccff_networks.ToFront(ccff_networks.Generator(16)), recognisers.FACE_96
+        network, crop = ccff_networks.ToFront(ccff_networks.Generator(16)), backbones.FACE_96
     else:
-        network, crop = ff_networks.ToFront((64, 29, 40), 16), recognisers.FACE_100
+        network, crop = ff_networks.ToFront((64, 29, 40), 16), backbones.FACE_100
         for _ in range(30):  # so that its batch norms have statistics
             network(torch.rand(2, 3, 100, 100) * 2 - 1)
     folder, place = tmp_path_factory.mktemp("paper"), export.placement(crop)

@@ -61,11 +61,9 @@ def test_a_face_that_fills_the_frame(factor, frontalizer, astronaut, clean):
 
 @pytest.mark.parametrize("height", [160, 2000])
 def test_a_48_megapixel_photo(height, tmp_path, frontalizer, astronaut, clean):
-    factor, photo, exif = (
-        height / height_of(clean),
-        Image.new("RGB", (8000, 6000), "tan"),
-        Image.Exif(),
-    )
+    factor = height / height_of(clean)
+    photo = Image.new("RGB", (8000, 6000), "tan")
+    exif = Image.Exif()
     photo.paste(scaled(astronaut, factor), (3000, 1000))
     exif[274] = 6
     photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.jpg", quality=92, exif=exif)

@@ -44,10 +44,8 @@ def reference_align(image, matrix, size, fill):
     for dy in offsets:
         for dx in offsets:
             u, v = np.tensordot(matrix, [x + dx, y + dy, np.ones_like(x)], 1) + 0.5
-            (i, a), (j, b) = (
-                np.divmod(u.clip(0, image.shape[1] + 1), 1),
-                np.divmod(v.clip(0, len(image) + 1), 1),
-            )
+            (i, a) = np.divmod(u.clip(0, image.shape[1] + 1), 1)
+            (j, b) = np.divmod(v.clip(0, len(image) + 1), 1)
             i, j, a, b = i.astype(int), j.astype(int), a[..., None], b[..., None]
             top = padded[j, i] * (1 - a) + padded[j, i + 1] * a
             bottom = padded[j + 1, i] * (1 - a) + padded[j + 1, i + 1] * a

@@ -108,10 +108,8 @@ def test_another_generator_still_gives_a_view_and_a_pose(tmp_path, frontalizer):
         folder / "model.onnx", "g (float[n,3,96,96] x) => (float[n,3,96,96] y) { y = Relu(x) }"
     )
     image = np.asarray(Image.open(EXAMPLES / "astronaut_turned.jpg"))
-    (face,), (builtin,) = (
-        Frontalizer(Settings(generator=folder)).faces(image),
-        frontalizer.faces(image),
-    )
+    (face,) = Frontalizer(Settings(generator=folder)).faces(image)
+    (builtin,) = frontalizer.faces(image)
     crop = kernels.align([image], VIEW.maps(face.landmarks)[None], VIEW.size)[0]
     assert abs(face.view.astype(int) - crop).mean() < 4
     assert face.yaw == pytest.approx(builtin.yaw, abs=0.5)

@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch", reason="needs the train extra")
 
 from torch import nn, tensor
 
-from ccfftool.training import recognisers
+from ccfftool.training import backbones
 from ccfftool.training.papers import ccff_losses, ccff_networks, ff_losses, ff_networks
 
 # Two pictures of one channel and 2 x 2 pixels.
@@ -139,13 +139,13 @@ def test_ff_gan_networks():
     ],
 )
 def test_recognisers(name, convolutions, phi34, embedding):
-    kind = recognisers.NETWORKS[name]
+    kind = backbones.NETWORKS[name]
     network, got = shapes(lambda: kind(kind.paper_width), [(3, *kind.crop.size)], "stages.2")
     assert (count(network, nn.Conv2d), got) == (convolutions, [phi34, (embedding,)])
 
 
 def test_casia_nets_filters_and_volumetric_pooling():
-    network = recognisers.CasiaNet(32)
+    network = backbones.CasiaNet(32)
     filters = [m.out_channels for m in network.modules() if isinstance(m, nn.Conv2d)]
     assert filters == [32, 64, 64, 128, 96, 192, 128, 256, 160, 320]
     x = torch.randn(1, 6, 4, 4)

@@ -220,12 +220,10 @@ def test_two_processes_under_torchrun_share_gradients_and_resume_exactly(data, t
         assert done.returncode == 0, done.stderr
         return load_file(tmp_path / name / checkpoint.FILE)
 
-    whole, _, parts, alone = (
-        run("whole", 2, 2),
-        run("parts", 1, 2),
-        run("parts", 2, 2),
-        run("alone", 2, 1),
-    )
+    whole = run("whole", 2, 2)
+    _ = run("parts", 1, 2)
+    parts = run("parts", 2, 2)
+    alone = run("alone", 2, 1)
     assert all(whole[key].equal(parts[key]) for key in whole)
     assert not whole[key := "state/network.generator.last.0.weight"].equal(alone[key])
     assert [

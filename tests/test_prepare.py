@@ -175,10 +175,8 @@ def test_the_face_model_fits_projects_and_hides():
 
 def test_a_learned_face_model_tells_shape_from_expression(tmp_path):
     head, rng = Morphable.load().head, np.random.default_rng(0)
-    wider, opened = (
-        (head.mean - head.mean.mean(0)) * [0.1, 0, 0],
-        (head.mean[:, 1:2] > 90) * [0, 1.0, 0],
-    )
+    wider = (head.mean - head.mean.mean(0)) * [0.1, 0, 0]
+    opened = (head.mean[:, 1:2] > 90) * [0, 1.0, 0]
     photos = [
         Photo(
             "",

@@ -103,10 +103,8 @@ def test_the_best_of_a_track_is_its_frontal_view(frontalizer, tmp_path):
     turned = Image.open(EXAMPLES / "astronaut_turned.jpg")
     front = Image.open(EXAMPLES / "astronaut.jpg").crop((80, 0, 80 + turned.width, turned.height))
     path = film(tmp_path / "a.mp4", [turned, turned, front, turned])
-    (best,), every = (
-        Frontalizer(Settings(best_per_track=True)).faces(path),
-        list(frontalizer.faces(path)),
-    )
+    (best,) = Frontalizer(Settings(best_per_track=True)).faces(path)
+    every = list(frontalizer.faces(path))
     assert best.frame == 2 and np.linalg.norm(best.embedding) == pytest.approx(1)
     assert best.embedding @ every[0].embedding > every[2].embedding @ every[0].embedding + 0.01
 

@@ -165,10 +165,8 @@ class Refiner(nn.Module):
         self.up = nn.ModuleList([Merge(128, 96), Merge(96, 48), Merge(48, 32)])
         self.blend, self.paint, self.nudge = head(48, 2), head(32, 3), head(96, 2)
         self.deep = Deep()
-        self.enlarge, self.twice = (
-            enlarger(FLOW_SIDE // 2, FLOW_SIDE),
-            enlarger(FLOW_SIDE, 2 * FLOW_SIDE),
-        )
+        self.enlarge = enlarger(FLOW_SIDE // 2, FLOW_SIDE)
+        self.twice = enlarger(FLOW_SIDE, 2 * FLOW_SIDE)
         self.register_buffer("far", far_side(FLOW_SIDE), persistent=False)
         self.register_buffer("mirror", torch.eye(2 * FLOW_SIDE).flip(0), persistent=False)
         # Enough to trim hair and neck, but too little on the face to turn it back.

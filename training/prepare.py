@@ -93,10 +93,8 @@ def _cut_out(
 ) -> list[tuple[str, str | None, list[Photo]]]:
     def describe(group: Group) -> None:
         album, index, landmarks = group.faces
-        meshes, maps = (
-            fitting.fit(pipeline.builtin_generator, model, group.faces),
-            KEPT.maps(landmarks),
-        )
+        meshes = fitting.fit(pipeline.builtin_generator, model, group.faces)
+        maps = KEPT.maps(landmarks)
         (crops,) = album.lane.download(album.align(index, maps, KEPT.size))
         for photo, picture, row, mesh, crop_map, crop in zip(
             group.photos, group.pictures, group.rows, meshes, maps, crops, strict=True

@@ -35,10 +35,8 @@ class Stepper:
             return self._step(batch, step)
         if age % REPLAYS == 0:
             self._given, self._graph = batch, torch.cuda.CUDAGraph()
-            stream, middle = (
-                torch.cuda.current_stream(),
-                (step + min(step + REPLAYS, self._recipe.steps)) // 2,
-            )
+            stream = torch.cuda.current_stream()
+            middle = (step + min(step + REPLAYS, self._recipe.steps)) // 2
             with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._names, self._values = self._step(batch, middle)
         for held, part in zip(self._given, batch, strict=True):

@@ -46,10 +46,8 @@ class Driver:
         self.gpu = ctypes.create_string_buffer(_ok(cu.cuDeviceGetName(128, device))).value.decode()
         self._context = _ok(cu.cuDevicePrimaryCtxRetain(device))
         # The kernels take their tables from this pool, which by default empties at each wait.
-        pool, keep = (
-            _ok(cu.cuDeviceGetDefaultMemPool(device)),
-            cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-        )
+        pool = _ok(cu.cuDeviceGetDefaultMemPool(device))
+        keep = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         if int(_ok(cu.cuMemPoolGetAttribute(pool, keep))) < _POOL_BYTES:
             _ok(cu.cuMemPoolSetAttribute(pool, keep, cu.cuuint64_t(_POOL_BYTES)))
 

@@ -43,10 +43,8 @@ def observe(
 
     def work(pipeline: Pipeline, items: list[Item]) -> dict[Sample, Observation]:
         def describe(group: Group) -> None:
-            (album, index, landmarks), turned = (
-                group.faces,
-                pipeline.generate(group.faces, ("pose",)),
-            )
+            (album, index, landmarks) = group.faces
+            turned = pipeline.generate(group.faces, ("pose",))
             posed = (
                 turned
                 if "pose" in turned.outputs

@@ -99,10 +99,8 @@ def lfw(root: Path, folds: Iterable[int]) -> list[list[Pair]]:
 
 def cfp(root: Path, folds: Iterable[int], protocol: str) -> list[list[Pair]]:
     """`protocol` is FF, frontal against frontal, or FP, frontal against profile."""
-    folder, find = (
-        _only(root, "Pair_list_F.txt").parent,
-        _finder(root, lambda path: path.parts[-3:]),
-    )
+    folder = _only(root, "Pair_list_F.txt").parent
+    find = _finder(root, lambda path: path.parts[-3:])
     first, second = (
         dict(map(str.split, _lines(folder / f"Pair_list_{kind}.txt"))) for kind in protocol
     )

@@ -53,7 +53,7 @@ class RunFolder:
         self._videos: dict[str, tuple[Stamp, Tracker] | None] = {}
         self._saved_at = time.monotonic()
 
-    def reconcile(self, items: Iterable[Item]) -> tuple[int, int] | None:
+    def reconcile(self, items: Iterable[Item]) -> list[int] | None:
         """Forget errors, and inputs that changed or lost a view.
 
         Returns how many inputs are to do and how many are done, or None if the run is new.
@@ -87,7 +87,7 @@ class RunFolder:
                 counts[known and self.is_done(source)] += 1
         with gate(self._folder):
             self._forget(stale)
-        return counts and (counts[0], counts[1])  # type: ignore[return-value]
+        return counts
 
     def is_done(self, source: str) -> bool:
         return source in self._known and source not in self._stale and source not in self.unfinished

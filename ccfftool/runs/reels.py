@@ -87,10 +87,8 @@ class Reels:
             self._run.save()
             read = view_reader(self._folder)
             for track, shown in reel.shown.items():
-                path, (times, outputs) = (
-                    self._folder / views.clip_path(reel.source, track),
-                    zip(*shown, strict=True),
-                )
+                path = self._folder / views.clip_path(reel.source, track)
+                (times, outputs) = zip(*shown, strict=True)
                 if os.path.lexists(path) and not views.is_view(path):
                     reel.error = f"another file is in the way of its clip: {path}"
                     continue

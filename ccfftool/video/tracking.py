@@ -48,18 +48,14 @@ class Tracker(NamedTuple):
         tracks = {track.number: track._replace(missed=track.missed + 1) for track in live}
         for n, face in enumerate(result.faces):
             if (track := matches.get(n)) is None:
-                track, begun = (
-                    Track(begun, face.box, face.embedding, face.embedding * 0, now, 0, None),
-                    begun + 1,
-                )
+                track = Track(begun, face.box, face.embedding, face.embedding * 0, now, 0, None)
+                begun = begun + 1
             faces.append(face := replace(face, track=track.number))
             best = track.best
             if best_only and (best is None or worth(face) > worth(best)):
                 best = replace(face, view=face.view.copy())  # or it would keep its whole batch
-            recent, fused = (
-                _unit(track.recent + face.embedding),
-                track.fused + worth(face) * face.embedding,
-            )
+            recent = _unit(track.recent + face.embedding)
+            fused = track.fused + worth(face) * face.embedding
             tracks[track.number] = Track(track.number, face.box, recent, fused, now, 0, best)
         given = _bests(ended) if best_only else tuple(faces)
         return Tracker(tuple(tracks.values()), begun, result.frame + 1), replace(

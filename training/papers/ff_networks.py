@@ -1,4 +1,4 @@
-"""FF-GAN's R, G and D (Yin et al., ICCV 2017, supplement). Its C is in ..recognisers.
+"""FF-GAN's R, G and D (Yin et al., ICCV 2017, supplement). Its C is in ..backbones.
 
 Pictures are (N, 3, 100, 100) in [-1, 1]. `width` is G's first filters: 64 in the paper.
 """
@@ -8,8 +8,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from ..backbones import casia_blocks
 from ..layers import conv
-from ..recognisers import casia_blocks
 
 CAMERA = 8  # values in a weak-perspective matrix
 

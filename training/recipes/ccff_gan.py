@@ -13,6 +13,7 @@ from ccfftool.models import ROTATOR
 
 from .. import batches, checkpoint, export
 from ..augment import Rng
+from ..backbones import FACE_96
 from ..batches import Batch, Samples, stacked
 from ..dataset import TrainingSet
 from ..optimizer import Adam, Optimizer
@@ -20,7 +21,7 @@ from ..pairs import Faces
 from ..papers import ccff_losses as losses
 from ..papers.ccff_networks import Discriminator, Generator, ToFront, ToPose, pose_code
 from ..recipe import Losses, Recipe, Settings, Update, kept_losses
-from ..recognisers import FACE_96, Recogniser
+from ..recognisers import Recogniser
 
 PLACE = export.placement(FACE_96)
 

@@ -15,6 +15,7 @@ from ccfftool.morphable import Morphable
 
 from .. import batches, checkpoint, export
 from ..augment import Rng
+from ..backbones import FACE_100
 from ..batches import Batch, Samples, stacked
 from ..dataset import TrainingSet
 from ..optimizer import Adam, Optimizer
@@ -23,7 +24,7 @@ from ..papers import ff_losses as losses
 from ..papers.ff_labels import Labels
 from ..papers.ff_networks import Discriminator, ToFront
 from ..recipe import Recipe, Settings, Update, kept_losses
-from ..recognisers import FACE_100, Classifier, Recogniser
+from ..recognisers import Classifier, Recogniser
 from ..team import size as team_size
 
 PLACE = export.placement(FACE_100)
@@ -92,10 +93,8 @@ class FfGanRecipe(Recipe):
             "input": PLACE,
             "output": PLACE,
         }
-        self.network, self.discriminator = (
-            ToFront(self.labels.counts, o["width"]),
-            Discriminator(o["width"]),
-        )
+        self.network = ToFront(self.labels.counts, o["width"])
+        self.discriminator = Discriminator(o["width"])
         self.recogniser = Recogniser(o["recogniser"], FACE_100).requires_grad_(True)
         self.classifier = self._imprinted()
         parts = (

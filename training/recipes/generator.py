@@ -54,10 +54,8 @@ class GeneratorRecipe(Recipe):
         self.network.flow.eval().requires_grad_(False)
         self.recogniser = networks.Embedder().eval().requires_grad_(False)
         load_weights(self.recogniser, settings.teacher)
-        self.teacher, self.perception = (
-            second and Teacher(second),
-            perceptual and Perception(perceptual),
-        )
+        self.teacher = second and Teacher(second)
+        self.perception = perceptual and Perception(perceptual)
         self.reframe, self.source = Reframe(VIEW, networks.EMBEDDER_CROP), RefinerSamples(data)
 
         cells = generator.places(FLOW_SIDE) - torch.tensor([generator.VIEW_LEFT, 0])

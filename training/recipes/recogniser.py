@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from .. import augment, batches
 from ..augment import Rng
+from ..backbones import NETWORKS
 from ..batches import Batch, Samples, stacked
 from ..dataset import TrainingSet
 from ..export import placement
@@ -20,7 +21,7 @@ from ..layers import Reframe
 from ..optimizer import Adam, Muon, Optimizer
 from ..pairs import Faces, is_frontal
 from ..recipe import Recipe, Settings, Update
-from ..recognisers import NETWORKS, Classifier
+from ..recognisers import Classifier
 
 MARGIN = 0.2  # taken from the right person's cosine
 
@@ -38,11 +39,9 @@ class RecogniserRecipe(Recipe):
             "network": {"name": name, "width": width},
             "input": placement(kind.crop),
         }
-        self.network, self.faces, self.reframe = (
-            kind(width),
-            Faces(data, kind.crop),
-            Reframe(kind.crop, kind.crop),
-        )
+        self.network = kind(width)
+        self.faces = Faces(data, kind.crop)
+        self.reframe = Reframe(kind.crop, kind.crop)
         names = [photo.person or number for number, photo in enumerate(self.faces.photos)]
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
         self.people = [numbers[name] for name in names]
