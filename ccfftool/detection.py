@@ -65,7 +65,8 @@ class Detector(ABC):
     accept_from: float
     _norm: kernels.Normalization | None = None  # how `_scan` takes its batch
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self.accept_from = model.convention.threshold or self.accept_from
         self._backend = backend
 
     @abstractmethod
@@ -166,7 +167,7 @@ class DenseDetector(Detector):
     propose_from, accept_from = 0.3, 0.6
 
     def __init__(self, model: Model, backend: Backend) -> None:
-        super().__init__(backend)
+        super().__init__(model, backend)
         self._model, self._network, self._norm = model, backend.load(model), model.convention.norm
 
     def _scan(self, batch: Array, lane: Lane) -> Found:
@@ -184,7 +185,7 @@ class YuNetDetector(Detector):
     propose_from, accept_from = 0.4, 0.7
 
     def __init__(self, model: Model, backend: Backend) -> None:
-        super().__init__(backend)
+        super().__init__(model, backend)
         self._graph = np.fromfile(model.graph, np.uint8)
         self._local = threading.local()
 

@@ -29,6 +29,7 @@ class Convention:
     face_right: bool = False  # faces that look left are mirrored on the way in and out
     view: Template = VIEW  # where the face sits in a generator's output
     layout: str = "dense"  # how a detector's outputs are read
+    threshold: float | None = None  # the least score of a detector's faces, if not its layout's
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Model:
         c = self.convention
         facts = [sha256(self.graph), c.norm.mean, c.norm.std, c.norm.bgr, c.face_right, c.layout]
         facts += [c.template.size, c.template.points, c.view.size, c.view.points]
-        facts.append(self.int8 and sha256(self.int8))
+        facts += [self.int8 and sha256(self.int8), *[c.threshold] * bool(c.threshold)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
@@ -98,7 +99,9 @@ def _convention(role: str, card: dict[str, Any]) -> Convention:
     if role == "detector":
         if card["output"]["layout"] not in ("dense", "yunet"):
             raise ValueError("layout is dense or yunet")
-        return Convention(norm, layout=card["output"]["layout"])
+        if (least := card["output"].get("threshold")) is not None and not 0 < least < 1:
+            raise ValueError("threshold is between 0 and 1")
+        return Convention(norm, layout=card["output"]["layout"], threshold=least)
     view = _template(card["output"]) if role != "embedder" else VIEW
     return Convention(norm, _template(given), bool(given.get("face_right")), view)
 

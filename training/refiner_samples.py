@@ -7,6 +7,7 @@ whose true view is known roughly; and real turned faces, with no true view.
 from collections import defaultdict
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from ccfftool import geometry
@@ -20,6 +21,7 @@ from .dataset import Photo, TrainingSet
 from .generator import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
 
 _UPPER_LIP, _LOWER_LIP = 13, 14  # vertices
+_LONDON_TURNED = ("london-3quarter", "london-profile")
 _NO_FLOW = np.zeros((2, FLOW_SIDE, FLOW_SIDE), np.float32)
 
 
@@ -39,8 +41,8 @@ class RefinerSamples:
         pairs = [
             (p, fronts[p.sitting]) for p in data.photos if p.sitting in fronts and len(p.faces)
         ]
-        london = [pair for pair in pairs if pair[0].collection.startswith("london")]
-        self.pairs = pairs + london * 8  # Pointing'04 has most of the photos, but only 12 people
+        london = [pair for pair in pairs if pair[0].collection in _LONDON_TURNED]
+        self.pairs = pairs + london * 14  # Pointing'04 has most of the photos, but only 12 people
         # Tight crops have smeared borders, which the critic must not take for real.
         self.whole = [p for p in faces.frontals if _holds_view(p)]
         self.whole += [p for p in self.whole if p.collection == "lfw"]  # the least made-up faces
@@ -52,7 +54,7 @@ class RefinerSamples:
 
     def row(self, rng: Rng) -> Samples:
         """Two paired samples and two unpaired, then three frontal photos."""
-        second = self._studio if rng.random() < 0.55 else self._profiled
+        second = self._studio if rng.random() < 0.75 else self._profiled
         makers = self._profiled, second, self._wild, self._wild
         samples = [_varied(rng, make(rng)) for make in makers]
         crops, targets, known, smiles, flows, exact = stacked(samples)
@@ -75,7 +77,18 @@ class RefinerSamples:
         mirror = bool(geometry.looks_left(landmarks))
         crop_map = turned.jittered(rng, GENERATOR_CROP.maps(landmarks, mirror))
         crop = augment.cut(photo.pixels, crop_map, GENERATOR_CROP.size)
-        return Sample(crop, *self.faces.subject(front, mirror).frontal(), _smile(front))
+        view, known = self.faces.subject(front, mirror).frontal()
+        if photo.collection.startswith("london") and rng.random() < 0.85:
+            # Or the refiner would learn to draw a head only against the studio's wall.
+            scene = augment.backdrop(rng, self.faces.scenes, GENERATOR_CROP.size)
+            plain = np.full_like(scene, cv2.mean(scene)[:3])
+            crop = augment.blend(pick(rng, (scene, plain)), crop, _wall(crop))
+            view = augment.blend(plain[:, : len(view)], view, _wall(view))
+            light = rng.uniform(0.6, 1.15) + rng.normal(0, 0.15) * np.linspace(-1, 1, len(view))
+            crop, view = ((p * light[:, None, None]).clip(0, 255).astype("B") for p in (crop, view))
+        if rng.random() < 0.35:
+            crop = turned.tight(rng, crop)
+        return Sample(crop, view, known, _smile(front))
 
     def _wild(self, rng: Rng) -> Sample:
         faces, kind = self.faces, rng.random()
@@ -102,6 +115,14 @@ class RefinerSamples:
 def _smile(photo: Photo) -> float:
     assert photo.mesh
     return float(photo.mesh.shape[_LOWER_LIP, 1] - photo.mesh.shape[_UPPER_LIP, 1])
+
+
+def _wall(picture: np.ndarray) -> np.ndarray:
+    """A soft mask of the plain background: what is pale and grey, and reaches either side."""
+    grey = (np.ptp(picture, axis=2) < 16) & (picture[..., 1] > 165)
+    regions = cv2.connectedComponents(grey.astype(np.uint8))[1]
+    wall = grey & np.isin(regions, regions[:, [0, -1]])
+    return cv2.blur(cv2.dilate(wall.astype(np.float32), np.ones((3, 3))), (3, 3))
 
 
 def _view(photo: Photo, mirror: bool) -> np.ndarray:

@@ -27,7 +27,7 @@ from .flow import CARD
 
 WEIGHTS = {
     "exact": 5, "studio": 5, "kept": 5, "blots": 100, "nudge": 0.03, "features": 0.25,
-    "textures": 0.6, "identity": 0.9, "likeness": 1.2, "real": 0.1,
+    "textures": 0.6, "identity": 0.9, "likeness": 1.2, "real": 0.04, "tint": 3, "calm": 2,
 }  # fmt: skip
 
 
@@ -37,6 +37,7 @@ class GeneratorRecipe(Recipe):
     outputs, card = Generator.OUTPUTS, CARD
     network: Generator
     oval: Tensor
+    beside: Tensor
     far: Tensor
     radius: Tensor
     cells: Tensor
@@ -60,6 +61,8 @@ class GeneratorRecipe(Recipe):
 
         cells = generator.places(FLOW_SIDE) - torch.tensor([generator.VIEW_LEFT, 0])
         self.register_buffer("oval", generator.face_oval(VIEW.size[0]), False)
+        beside = ((generator.face_radius(VIEW.size[0]) - 1.2) / 0.2).clamp(0, 1)
+        self.register_buffer("beside", beside, False)
         self.register_buffer("far", generator.far_side(VIEW.size[0]), False)
         self.register_buffer("radius", generator.face_radius(FLOW_SIDE), False)
         self.register_buffer("cells", cells, False)
@@ -83,7 +86,7 @@ class GeneratorRecipe(Recipe):
             small = self.network.flow.halve(crop)
             seen = self.network.flow(small)
             # From here to full profile, the warp says less and less about ears, hair and neck.
-            profile = ((seen.pose[:, :1, None, None] - 22) / 25).clamp(0, 1)
+            profile = ((seen.pose[:, :1, None, None] - 22) / 33).clamp(0, 1)
             # Most of the flow's error is taken out, or the exact loss would reward blur.
             spoiled = self._spoiled(seen.flow.lerp(flows, 0.7), profile)
             seen = seen._replace(flow=seen.flow.lerp(spoiled, exact))
@@ -95,7 +98,7 @@ class GeneratorRecipe(Recipe):
             # What must be mirrored is mirrored in the target too, or the loss would blur it.
             target = torch.cat([mirrored(person)[paired], person[wild]])
             known, wanted = mirrored(known[:, None].float()), self._features(target)
-            trusted = self.oval + (1 - self.oval) * (1 - 0.85 * profile)
+            trusted = self.oval + (1 - self.oval) * (1 - 0.96 * profile)
             shown = mirrored(self.network.enlarge(seen.visible.sigmoid() ** 4).float()) * trusted
         view, warped, nudge, _ = self.network.render(crop, small, seen)
         features, textures = self._features(view), self._textures(view)
@@ -110,6 +113,9 @@ class GeneratorRecipe(Recipe):
             (ours[paired] - theirs[paired]).abs().float().mean() / theirs.abs().float().mean()
             for ours, theirs in zip(features[:3], wanted[:3], strict=True)
         ]
+        # What lies beside a profile's head is unknown, and plain is better than the critic's blots.
+        beside = self.beside * profile**2
+        backdrop = (view.detach() * self.beside).sum((2, 3), keepdim=True) / self.beside.sum()
         bends = [nudge.diff(dim=axis).square().mean() for axis in (2, 3)]
         fake = view[judged], [f[judged] for f in features[:3]], [t[judged] for t in textures]
         losses = {
@@ -117,6 +123,8 @@ class GeneratorRecipe(Recipe):
             "studio": studio[paired].abs().mean(),
             "kept": (change.abs() * shown)[wild].mean(),
             "blots": (blots * (shown + 0.15 * self.oval)).mean(),
+            "tint": (change * shown * self.oval).mean((2, 3)).abs().mean(),
+            "calm": ((view - backdrop).abs() * beside * (1 - exact)).mean(),
             "nudge": torch.stack(bends).sum(),
             "features": torch.stack(unlike).sum(),
             "identity": _distance(features[-1], wanted[-1]),
