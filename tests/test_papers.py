@@ -24,8 +24,6 @@ from ccfftool.training.recipes import RECIPES
 from ccfftool.training.stepper import Stepper
 from ccfftool.training.team import Team
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
-
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

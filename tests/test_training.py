@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import write_graph
+from conftest import cli, write_graph
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 
@@ -69,7 +69,7 @@ def test_a_nan_stops_training_and_resuming_is_exact(method, tmp_path, monkeypatc
     halfway = {k: v.clone() for k, v in load_file(tmp_path / "parts" / checkpoint.FILE).items()}
     with pytest.raises(CcffError, match="begun with seed 0"):
         trainer.train(kind, replace(settings, seed=1), tmp_path / "parts")
-    trainer.train(kind, replace(settings, workers=1), tmp_path / "parts")
+    trainer.train(kind, settings, tmp_path / "parts")
     whole, parts = (load_file(tmp_path / run / checkpoint.FILE) for run in ("whole", "parts"))
     assert [key for key in whole if not torch.equal(whole[key], parts[key])] == []
     assert any(
@@ -77,7 +77,14 @@ def test_a_nan_stops_training_and_resuming_is_exact(method, tmp_path, monkeypatc
     )
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_worker_processes_make_the_same_samples(tmp_path):
+    job = ["train", "ccff-gan", "--data", SET, "--width", 4, "--paired-only", "--steps", 2]
+    for workers in ("0", "2"):
+        assert cli(*job, "--workers", workers, "--out", tmp_path / workers).returncode == 0
+    alone, helped = (load_file(tmp_path / run / checkpoint.FILE) for run in "02")
+    assert all(alone[key].equal(helped[key]) for key in alone)
+
+
 def test_a_finished_run_is_a_model_folder(tmp_path, astronaut, clean):
     trainer.train(RECIPES["generator"], settings_for("generator", tmp_path), tmp_path / "run")
     assert json.loads((tmp_path / "run/log.jsonl").read_text().splitlines()[-1])["step"] == 4

@@ -38,7 +38,7 @@ class DetectorRecipe(Recipe):
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         super().__init__(data, settings)
         self.rates = {"network": 2e-3 if settings.init else 4e-3}
-        self.card = {"role": "detector", "output": {"layout": "dense", "threshold": 0.77}}
+        self.card = {"role": "detector", "output": {"layout": "dense", "threshold": 0.8}}
         self.fixed_norms_from = 0 if settings.init else FIXED_NORMS_FROM
         self.network = network = networks.Detector()
         network.head.state_dict()["bias"][0] = PRIOR
