@@ -2,32 +2,25 @@ import gzip
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import cli, write_graph
+from conftest import cli
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 
 from safetensors.torch import load_file, save_file
+from tiny_runs import SET, settings_for
 
 from ccfftool import CcffError, Frontalizer, Settings, geometry, kernels, profiler
 from ccfftool.backends.cpu import CpuBackend
 from ccfftool.head import pose_of, rotation
 from ccfftool.models import BUILTIN
-from ccfftool.training import batches, checkpoint, generator, networks, recipe, trainer, turned
+from ccfftool.training import batches, checkpoint, generator, networks, trainer, turned
 from ccfftool.training.dataset import TrainingSet
 from ccfftool.training.export import OPTIONAL, load_weights
 from ccfftool.training.recipes import RECIPES
 from ccfftool.training.recipes.detector import encode
-
-SET = Path(__file__).parent / "data/set-format-1"
-TEACHER = """t (float[n, 3, 128, 128] x) => (float[n, 256] y) {
-    grey = ReduceMean<axes=[1]>(x)
-    cells = AveragePool<kernel_shape=[8, 8], strides=[8, 8]>(grey)
-    y = Flatten(cells)
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -38,16 +31,6 @@ def subject():
 
 def to_batch(images):
     return batches.pictures(torch.from_numpy(np.stack(images)))
-
-
-def settings_for(method, folder):
-    extra = {
-        "embedder": {"teacher": write_graph(folder / "teacher.onnx", TEACHER)},
-        "generator": {"teacher": BUILTIN / "embedder", "init": BUILTIN / "generator"},
-        **{method: {"options": {"width": 16}} for method in ("ff-gan", "recogniser")},
-        "ccff-gan": {"options": {"width": 4}},
-    }
-    return recipe.Settings(method, SET, steps=4, batch=4, save_every=2, **extra.get(method, {}))
 
 
 def failing_at(bad_step, kind):

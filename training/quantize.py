@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ccfftool.backends.cpu import CpuBackend
 from ccfftool.files import atomic
 from ccfftool.graphs import folded, read
 from ccfftool.models import GRAPH, INT8_GRAPH
@@ -69,6 +68,8 @@ def _ranges(
     model: onnx.ModelProto, names: set[str], batches: Iterable[np.ndarray]
 ) -> dict[str, tuple[float, bool]]:
     """Each activation's largest magnitude worth keeping, and whether it is ever negative."""
+    from ccfftool.backends.cpu import CpuBackend  # the GPU checks train without OpenVINO
+
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     del probe.graph.output[:]

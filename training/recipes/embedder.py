@@ -82,7 +82,7 @@ class EmbedderRecipe(Recipe):
         """A view for the teacher, and the student's picture of the same person."""
         number = pick(rng, self.drawn)
         photo, view = self.photos[number], self.view(number)
-        if rng.random() < 0.9:
+        if rng.random() < 0.82:
             for _ in range(1 + (rng.random() < 0.5)):
                 other = self.view(pick(rng, self.alike[_band(photo)]))
                 tint = np.diag(_skin(view) / _skin(other))

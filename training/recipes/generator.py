@@ -28,6 +28,7 @@ from .flow import CARD
 WEIGHTS = {
     "exact": 5, "studio": 5, "kept": 5, "blots": 100, "nudge": 0.03, "features": 0.25,
     "textures": 0.6, "identity": 0.9, "likeness": 1.2, "real": 0.04, "tint": 3, "calm": 2,
+    "mirror": 2,
 }  # fmt: skip
 
 
@@ -92,11 +93,13 @@ class GeneratorRecipe(Recipe):
             seen = seen._replace(flow=seen.flow.lerp(spoiled, exact))
             far = generator.turned_far(seen.pose) * self.far
 
-            def mirrored(picture: Tensor) -> Tensor:
-                return picture.lerp(picture.flip(3), far)
+            def mirrored(picture: Tensor, rows: slice = np.s_[:]) -> Tensor:
+                return picture.lerp(picture.flip(3), far[rows])
 
             # What must be mirrored is mirrored in the target too, or the loss would blur it.
             target = torch.cat([mirrored(person)[paired], person[wild]])
+            # And in the critic's photos, or it would be paid off with a blot on one side.
+            photos = mirrored(photos, judged)
             known, wanted = mirrored(known[:, None].float()), self._features(target)
             trusted = self.oval + (1 - self.oval) * (1 - 0.96 * profile)
             shown = mirrored(self.network.enlarge(seen.visible.sigmoid() ** 4).float()) * trusted
@@ -125,6 +128,7 @@ class GeneratorRecipe(Recipe):
             "blots": (blots * (shown + 0.15 * self.oval)).mean(),
             "tint": (change * shown * self.oval).mean((2, 3)).abs().mean(),
             "calm": ((view - backdrop).abs() * beside * (1 - exact)).mean(),
+            "mirror": ((view - view.flip(3)).abs() * far * profile).mean(),
             "nudge": torch.stack(bends).sum(),
             "features": torch.stack(unlike).sum(),
             "identity": _distance(features[-1], wanted[-1]),
