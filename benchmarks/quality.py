@@ -103,7 +103,7 @@ def identity(data: Path, judges: Path) -> None:
         for pair in fold
     ]
     faces = central_faces(sample.path for pair in pairs for sample in pair[:2])
-    judge = Judge(str(judges / "edgeface"), str(judges / "yunet"), None, 1)
+    judge = Judge(str(judges / "edgeface"), str(judges / "yunet"), None)
     vectors = {path: judge([face.view])[1][0] for path, face in faces.items()}
     pairs = [pair for pair in pairs if pair.first.path in faces and pair.second.path in faces]
     scores = np.array([vectors[a.path] @ vectors[b.path] for a, b, _ in pairs])

@@ -30,6 +30,7 @@ TILE = 1024  # the largest canvas, which bounds memory when small faces are soug
 LOOKS = 3  # the most close looks that a face gets
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
+SAME_SIZE = 6  # a ratio of areas. Past it, a false proposal must not hide the faces within it
 
 
 def landmarks_of(faces: np.ndarray) -> np.ndarray:
@@ -85,7 +86,8 @@ class Detector(ABC):
             pending = pending[_unsettled(before, faces[pending])]
         good = faces[SCORE] >= self.accept_from
         good &= sizes_of(faces).max(-1) >= KEEP_FROM * heights[owners]
-        kept = np.flatnonzero(good)[_kernels.suppress(owners[good], faces[good], SAME_FACE)]
+        kept = _kernels.suppress(owners[good], faces[good], SAME_FACE, math.inf)
+        kept = np.flatnonzero(good)[kept]
         return owners[kept], faces[kept]
 
     def _propose(self, album: Album, heights: np.ndarray) -> Found:
@@ -115,7 +117,7 @@ class Detector(ABC):
         order = np.flatnonzero(sizes_of(faces).max(-1) >= 0.9 * KEEP_FROM * heights[owner])
         order = order[owner[order].argsort(kind="stable")]
         owner, faces = owner[order], faces[order]
-        best = _kernels.suppress(owner, faces, SAME_FACE)
+        best = _kernels.suppress(owner, faces, SAME_FACE, SAME_SIZE)
         return owner[best], _kernels.vote(owner[best], faces[best], owner, faces, 0.5)[0]
 
     def _tiles(self, columns: int, rows: int, height: float) -> Iterator[tuple[Size, list[float]]]:
@@ -164,7 +166,7 @@ class DenseDetector(Detector):
     """A graph in the built-in detector's layout."""
 
     smallest, largest, close_up = 16, 68, 96
-    propose_from, accept_from = 0.3, 0.6
+    propose_from, accept_from = 0.2, 0.6
 
     def __init__(self, model: Model, backend: Backend) -> None:
         super().__init__(model, backend)

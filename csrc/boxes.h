@@ -26,8 +26,8 @@ inline double shared(const double* a, const double* b) {
 }
 
 // The best face of each cluster, by owner and then by falling score. Two faces are of a cluster
-// when they share `most` of the smaller one's area.
-inline std::vector<int64_t> suppress(const Faces& faces, double most) {
+// when they share `most` of the smaller one's area, and the other's is under `span` times that.
+inline std::vector<int64_t> suppress(const Faces& faces, double most, double span) {
   std::vector<int64_t> order(faces.count), kept;
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
@@ -37,7 +37,8 @@ inline std::vector<int64_t> suppress(const Faces& faces, double most) {
   for (const int64_t n : order) {
     bool alone = true;
     for (auto k = kept.rbegin(); alone && k != kept.rend() && faces.owners[*k] == faces.owners[n]; ++k) {
-      alone = shared(faces[n], faces[*k]) < most * std::min(area(faces[n]), area(faces[*k]));
+      const auto [small, large] = std::minmax({area(faces[n]), area(faces[*k])});
+      alone = shared(faces[n], faces[*k]) < most * small || large >= span * small;
     }
     if (alone) kept.push_back(n);
   }

@@ -112,8 +112,8 @@ Faces faces_of(const Dense<int64_t>& owners, const Dense<double>& rows) {
   return {owners.data(), rows.data(), size_t(owners.size())};
 }
 
-Dense<int64_t> suppressed(const Dense<int64_t>& owners, const Dense<double>& rows, double most) {
-  const auto kept = suppress(faces_of(owners, rows), most);
+Dense<int64_t> suppressed(const Dense<int64_t>& owners, const Dense<double>& rows, double most, double span) {
+  const auto kept = suppress(faces_of(owners, rows), most, span);
   return Dense<int64_t>(py::ssize_t(kept.size()), kept.data());
 }
 

@@ -61,7 +61,7 @@ def in_torch(graph):
 def test_torch_runs_a_graph_as_openvino_does(model):
     got = selfcheck.outputs(model, in_torch(graphs.read(model.graph)), HOST)
     for name, wanted in selfcheck.outputs(
-        model, CpuBackend(1, exact=True).load(model), HOST
+        model, CpuBackend(exact=True).load(model), HOST
     ).items():
         np.testing.assert_allclose(got[name], wanted, atol=2e-3, rtol=1e-3)
 
@@ -172,7 +172,7 @@ def backend(on_host_memory, monkeypatch, tmp_path):  # noqa: F811
         if (role := content.decode()) not in ROLES:
             return None
         model = models.find(role, "builtin")
-        network, profiles = CpuBackend(1, exact=True).load(model), engines.profiles(model, None)
+        network, profiles = CpuBackend(exact=True).load(model), engines.profiles(model, None)
         names = ["rgb", *network._names]
 
         def context_of(strategy):
@@ -230,7 +230,7 @@ def test_every_tensorrt_call_fits_the_real_signature(backend):
     photos = [EXAMPLES] * 2
     assert_alike(
         list(opened(backend).results(photos)),
-        list(opened(CpuBackend(1, exact=True)).results(photos)),
+        list(opened(CpuBackend(exact=True)).results(photos)),
     )
     source = ast.parse(Path(tensorrt_fp16.__file__).read_text())
     calls = [ast.unparse(node.func) for node in ast.walk(source) if isinstance(node, ast.Call)]

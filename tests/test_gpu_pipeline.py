@@ -90,7 +90,7 @@ class HostDriver:
 
 class HostEngine(gpu.Engine):
     def __init__(self, model):
-        self.network = CpuBackend(1, exact=True).load(model)
+        self.network = CpuBackend(exact=True).load(model)
         self.fixed_batch = None if model.graph.name == "model.onnx" else 1
 
     def prepare(self, shape, lane):
@@ -141,7 +141,7 @@ def both(settings=None):
         with backend.driver:
             lane.empty()
     backend.driver.replays = 0
-    return lanes, opened(CpuBackend(2, exact=True), settings)
+    return lanes, opened(CpuBackend(exact=True), settings)
 
 
 @pytest.mark.parametrize("settings", [Settings(), Settings(size=256, masks=True)])
@@ -192,7 +192,7 @@ def test_padding_stays_within_the_buffer_and_the_profile(count):
 
 
 def test_helper_processes_take_the_batches(gallery, tmp_path):
-    backend = CpuBackend(2)
+    backend = CpuBackend()
     backend.helpers = lambda most: [partial(CpuBackend, 1)] * 2
     helped = opened(backend)
     wanted = list(helped.results(gallery))
@@ -209,7 +209,7 @@ def test_helper_processes_take_the_batches(gallery, tmp_path):
 
 def test_auto_passes_over_a_back_end_that_fails_its_check(on_host_memory, monkeypatch, caplog):
     def open_backend(name, workers, devices):
-        return CpuBackend(1) if name == "cpu" else HostBackend(devices, workers, HostDriver())
+        return CpuBackend() if name == "cpu" else HostBackend(devices, workers, HostDriver())
 
     monkeypatch.setattr(HostDriver, "to_device", lambda *_: None)
     monkeypatch.setattr(frontalizer, "open_backend", open_backend)

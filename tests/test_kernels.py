@@ -195,9 +195,10 @@ def test_suppress_and_vote_match_numpy(seed):
     shared *= owners[:, None] == owners
     kept = []
     for n in np.lexsort([-faces[:, 4], owners]):
-        if all(shared[n, k] < 0.6 * min(areas[n], areas[k]) for k in kept):
+        small, large = np.minimum(areas[n], areas[kept]), np.maximum(areas[n], areas[kept])
+        if not any((shared[n, kept] >= 0.6 * small) & (large < 3 * small)):
             kept.append(n)
-    assert _kernels.suppress(owners, faces, 0.6).tolist() == kept
+    assert _kernels.suppress(owners, faces, 0.6, 3).tolist() == kept
     members = (shared / (areas[:, None] + areas - shared) > 0.3)[kept]
     means, best = _kernels.vote(owners[kept], faces[kept], owners, faces, 0.3)
     weights = members * faces[:, 4] ** 4

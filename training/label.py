@@ -24,7 +24,7 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
     """Label the training split under PHOTOS with the models in TEACHERS, and write it to OUT."""
     cv2.setNumThreads(1)
     head = meshes.read_head(teachers / "canonical_face_model.obj")
-    backend = CpuBackend(workers, exact=True)
+    backend = CpuBackend(exact=True)
     dense = meshes.DenseLandmarks(teachers / "face_landmark.tflite", backend, head)
     detector = YuNetDetector(
         Model("detector", teachers / "yunet_n_dynamic.onnx", Convention(RAW)), backend

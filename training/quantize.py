@@ -76,7 +76,7 @@ def _ranges(
     probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in sorted(names))
     with TemporaryDirectory() as scratch:
         onnx.save(probe, path := Path(scratch, GRAPH))
-        network = CpuBackend(1, exact=True).compile(path)
+        network = CpuBackend(exact=True).compile(path)
     seen = np.array(
         [
             [(np.percentile(abs(x), PERCENTILE), x.min()) for x in network(batch).values()]

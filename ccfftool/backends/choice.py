@@ -39,7 +39,7 @@ def open_backend(name: str, workers: int, devices: tuple[int, ...] = (0,)) -> Ba
     if name == "cpu":
         from .cpu import CpuBackend
 
-        return CpuBackend(workers)
+        return CpuBackend()
     if max(devices) >= _kernels.cuda_devices():
         raise Unsupported(
             f"there is no GPU {max(devices)}: they run from 0 to {_kernels.cuda_devices() - 1}"

@@ -1,9 +1,9 @@
 """The `cpu` back end: OpenVINO, in int8 and bfloat16 where the processor has them."""
 
 import os
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,11 @@ BATCH = 4
 
 
 class CpuBackend(Backend):
-    """Compiles graphs for `workers` threads, each of which runs its own batch on one core."""
+    """Each calling thread runs its own batch, on one core."""
 
-    def __init__(self, workers: int, exact: bool = False) -> None:
+    def __init__(self, exact: bool = False) -> None:
         # A batch's activations stay near the processor's cache.
-        self.limits = Limits(photos=32, pixel_bytes=16 << 20, faces=8, canvas_pixels=1 << 17)
+        self.limits = Limits(photos=64, pixel_bytes=16 << 20, faces=8, canvas_pixels=1 << 17)
         self._core = ov.Core()
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         floats = "bf16" if fast and not exact else "f32"
@@ -36,8 +36,8 @@ class CpuBackend(Backend):
         self._int8 = _has_vnni() and not exact
         self.name = f"cpu (OpenVINO, {'int8 and ' * self._int8}{floats})"
         self._config = {
-            "NUM_STREAMS": workers,
-            "INFERENCE_NUM_THREADS": workers,
+            "NUM_STREAMS": 1,
+            "INFERENCE_NUM_THREADS": 1,
             "INFERENCE_PRECISION_HINT": floats,
             "ENABLE_CPU_PINNING": False,
         }
@@ -51,32 +51,39 @@ class CpuBackend(Backend):
             shape = model.input().get_partial_shape()
             if shape[0].is_dynamic and all(side.is_static for side in list(shape)[1:]):
                 model.reshape([BATCH, *list(shape)[1:]])
-            return CpuNetwork(self._core.compile_model(model, "CPU", self._config), graph)
+            return CpuNetwork(partial(self._core.compile_model, model, "CPU", self._config), graph)
 
 
 class CpuNetwork:
-    """A compiled graph with one input. Any thread may call it."""
+    """A compiled graph with one input. Any thread may call it.
 
-    def __init__(self, compiled: ov.CompiledModel, graph: Path) -> None:
-        self._compiled, self._graph = compiled, graph
+    It is compiled again for each thread that calls it at once. With one stream OpenVINO runs on
+    the caller's thread, while with several each pass wakes another thread and leaves a core idle.
+    """
+
+    def __init__(self, compile: Callable[[], ov.CompiledModel], graph: Path) -> None:
+        self._compile, self._graph, compiled = compile, graph, compile()
         self._names = [output.any_name for output in compiled.outputs]
         items = compiled.input().partial_shape[0]
         self._fixed = items.get_length() if items.is_static else None
-        self._local = threading.local()
+        self._idle = [compiled.create_infer_request()]
 
     def __call__(self, batch: np.ndarray, lane: Lane = HOST) -> dict[str, np.ndarray]:
         count, size = len(batch), self._fixed or len(batch)
-        parts = [self._infer(_padded(batch[n : n + size], size)) for n in range(0, count, size)]
+        with _explained(f"{self._graph} cannot run on an input of shape {batch.shape}"):
+            try:
+                request = self._idle.pop()
+            except IndexError:
+                request = self._compile().create_infer_request()
+            parts = [
+                request.infer(_padded(batch[n : n + size], size), share_inputs=True).to_tuple()
+                for n in range(0, count, size)
+            ]
+            self._idle.append(request)
         return {
             name: np.concatenate(outputs)[:count]
             for name, outputs in zip(self._names, zip(*parts, strict=True), strict=True)
         }
-
-    def _infer(self, batch: np.ndarray) -> tuple[np.ndarray, ...]:
-        if not hasattr(self._local, "request"):
-            self._local.request = self._compiled.create_infer_request()
-        with _explained(f"{self._graph} cannot run on an input of shape {batch.shape}"):
-            return self._local.request.infer(batch, share_inputs=True).to_tuple()
 
 
 def _has_vnni() -> bool:

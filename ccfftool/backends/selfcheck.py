@@ -36,7 +36,7 @@ def check_once(model: Model, network: Network, backend: Backend, fingerprint: st
         return
     from .cpu import CpuBackend
 
-    wanted = outputs(model, CpuBackend(1, exact=True).load(model), HOST)
+    wanted = outputs(model, CpuBackend(exact=True).load(model), HOST)
     try:
         with backend.undisturbed(), backend.lane() as lane:
             for _ in range(3):  # launched, then recorded, then replayed

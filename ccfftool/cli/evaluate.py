@@ -79,7 +79,7 @@ def evaluate(
 
     turned = sorted(set(turned))
     everyone = sorted({*untouched, *turned})
-    judging = Judge(judge, judge_detector, pose_judge, frontalizer.workers)
+    judging = Judge(judge, judge_detector, pose_judge)
     scorer = scoring.Scorer(observation.observe(everyone, frontalizer, judging, progress))
     rows = [*score(scorer), *scorer.quality(everyone, turned, features)]
     print(printable(scoring.table(rows)))

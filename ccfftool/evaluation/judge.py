@@ -17,8 +17,8 @@ POSE_SIDE, POSE_MARGIN, POSE_OUTPUT = 60, 1.1, "angle_y_fc"  # of head-pose-adas
 class Judge:
     """It runs in float32, so that its figures do not depend on the processor."""
 
-    def __init__(self, recogniser: str, detector: str, pose: Path | None, workers: int) -> None:
-        backend = CpuBackend(workers, exact=True)
+    def __init__(self, recogniser: str, detector: str, pose: Path | None) -> None:
+        backend = CpuBackend(exact=True)
         self._detect = load_detector(models.find("detector", detector), backend)
         self._embed = stages.Embedder(models.find("embedder", recogniser), backend)
         self._pose = (
