@@ -1,5 +1,6 @@
 """A lane is where one batch's pixels live while it is worked on: the host, or a GPU stream."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,20 @@ class Lane:
     def download(self, *arrays: Array) -> Sequence[np.ndarray]:
         """The arrays on the host, once all earlier work is done. They are the caller's to keep."""
         return arrays
+
+
+class HostLane(Lane):
+    """One batch's own. It keeps the networks' input, since fresh pages are slow to touch."""
+
+    def __init__(self) -> None:
+        self._input = np.empty(0, np.float32)
+
+    def buffer(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        if name != "input":
+            return np.empty(shape, dtype)
+        if len(self._input) < (size := math.prod(shape)):
+            self._input = np.empty(size, np.float32)
+        return self._input[:size].reshape(shape)
 
 
 HOST = Lane()

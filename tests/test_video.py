@@ -19,8 +19,8 @@ def film(path, frames, times=None, turn=0, aspect=1, options=None):
     """At 10 frames a second, unless `times` are given."""
     with av.open(path, "w", container_options=options or {}) as container:
         stream = container.add_stream(CODECS[path.suffix[1:]], 10, {"g": "5"})
-        stream.width, stream.height = frames[0].size
-        stream.bit_rate, stream.pix_fmt = 2_000_000, "yuv420p"
+        stream.codec_context.width, stream.codec_context.height = frames[0].size
+        stream.codec_context.bit_rate, stream.codec_context.pix_fmt = 2_000_000, "yuv420p"
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
         if times:
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)

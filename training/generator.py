@@ -125,15 +125,28 @@ def turned_far(pose: Tensor) -> Tensor:
     return ((pose[:, :1, None, None] - 15) / 11).clamp(0, 1)
 
 
-def far_side(side: int) -> Tensor:
-    """(side, side): how far each part of a turned face's view must come from the mirror image.
+class FarSide(nn.Module):
+    """(N, 1, side, side): how far each part of a view must come from the mirror image.
 
     On a turned face the flow folds over beside the far cheek, and shows a second face there.
     Below the mouth it reaches background sooner, so the mirrored part widens to the midline.
+    Toward full profile it does so all the way up.
     """
-    axis = _centres(side)
-    low = ((axis[:, None] - 92) / 18).clamp(0, 1)
-    return ((axis - (78 - 14 * low)) / (16 - 10 * low)).clamp(0, 1)
+
+    cheek: Tensor
+    whole: Tensor
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        axis = _centres(side)
+        low = ((axis[:, None] - 92) / 18).clamp(0, 1)
+        cheek = ((axis - (78 - 14 * low)) / (16 - 10 * low)).clamp(0, 1)
+        self.register_buffer("cheek", cheek, persistent=False)
+        self.register_buffer("whole", ((axis - 63) / 6).clamp(0, 1) - cheek, persistent=False)
+
+    def forward(self, pose: Tensor) -> Tensor:
+        profile = ((pose[:, :1, None, None] - 42) / 18).clamp(0, 1)
+        return turned_far(pose) * self.cheek + profile * self.whole
 
 
 class Deep(nn.Module):
@@ -156,7 +169,6 @@ class Refiner(nn.Module):
 
     mirror: Tensor
     reach: Tensor
-    far: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -167,7 +179,7 @@ class Refiner(nn.Module):
         self.deep = Deep()
         self.enlarge = enlarger(FLOW_SIDE // 2, FLOW_SIDE)
         self.twice = enlarger(FLOW_SIDE, 2 * FLOW_SIDE)
-        self.register_buffer("far", far_side(FLOW_SIDE), persistent=False)
+        self.far = FarSide(FLOW_SIDE)
         self.register_buffer("mirror", torch.eye(2 * FLOW_SIDE).flip(0), persistent=False)
         # Enough to trim hair and neck, but too little on the face to turn it back.
         self.register_buffer("reach", 16 - 13 * face_oval(FLOW_SIDE // 2), persistent=False)
@@ -187,7 +199,7 @@ class Refiner(nn.Module):
 
         side, keep = self.blend(half).float().chunk(2, 1)
         turned, fine = turned_far(given.pose), deep.fine(full).float()
-        far = turned * self.far
+        far = self.far(given.pose)
         own = (side + 6 * (seen - seen.flip(3)) + 2).sigmoid() * (1 - far)
         own = self.twice(own + (1 - own) * far.flip(3))
         keep = (self.twice(keep + 4) + fine[:, :1]).sigmoid()
@@ -207,9 +219,10 @@ class Rendering(NamedTuple):
 class Generator(nn.Module):
     """A crop that looks right, to the outputs that docs/models.md lists."""
 
-    OUTPUTS = ("view", "pose", "source", "blend", "shape")
+    OUTPUTS = ("view", "pose", "source", "blend", "shape", "gate")
     mirror: Tensor
     places: Tensor
+    unblended: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -218,24 +231,25 @@ class Generator(nn.Module):
         self.enlarge, self.twice = enlarger(FLOW_SIDE, side), enlarger(2 * FLOW_SIDE, side)
         self.register_buffer("mirror", torch.eye(side).flip(0), persistent=False)
         self.register_buffer("places", places(FLOW_SIDE).permute(2, 0, 1)[None], persistent=False)
+        self.register_buffer("unblended", torch.eye(2)[0].view(2, 1, 1), persistent=False)
 
-    def render(
-        self, crop: Tensor, small: Tensor, seen: Seen, need: Tensor | float = 1
-    ) -> Rendering:
-        """`small` is the crop at half size, and `need` scales every change to it."""
+    def render(self, crop: Tensor, small: Tensor, seen: Seen, gate: Tensor | float = 1) -> Rendering:
+        """`small` is the crop at half size, and `gate` scales all that the refiner does."""
         nudge, own, other, paint, grain = self.refiner(self.flow.warp(small, seen.flow), seen)
-        own, other = 1 + (own - 1) * need, other * need
-        warped = self.warp(crop, (seen.flow + nudge) * need)
-        view = self.twice(own) * warped + self.twice(other) * (warped @ self.mirror)
-        view = view + self.twice(paint * need) + grain * need
-        return Rendering(view, warped, nudge, torch.cat([own, other], 1))
+        nudge, weights = nudge * gate, torch.cat([own - 1, other], 1)
+        warped = self.warp(crop, seen.flow + nudge)
+        change = self.twice(own - 1) * warped + self.twice(other) * (warped @ self.mirror)
+        view = warped + (change + self.twice(paint) + grain) * gate
+        return Rendering(view, warped, nudge, self.unblended + weights * gate)
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
         small = self.flow.halve(crop)
         seen = self.flow(small)
+        angle = torch.maximum(seen.pose[:, :1].abs(), seen.pose[:, 1:2].abs() * 0.6)[..., None, None]
         # A face that is already frontal is passed through: any warp would only soften it.
-        angle = torch.maximum(seen.pose[:, :1].abs(), seen.pose[:, 1:2].abs() * 0.6)
-        need = ((angle - 3) / 3).clamp(0, 1)[..., None, None]
-        view, _, nudge, blend = self.render(crop, small, seen, need)
-        source = torch.cat([self.places + (seen.flow + nudge) * need, seen.visible.sigmoid()], 1)
-        return view, seen.pose, source, blend, seen.shape
+        seen = seen._replace(flow=seen.flow * ((angle - 3) / 3).clamp(0, 1))
+        # And one that shows both cheeks needs only the warp.
+        gate = ((angle - 14) / 6).clamp(0, 1)
+        view, _, nudge, blend = self.render(crop, small, seen, gate)
+        source = torch.cat([self.places + seen.flow + nudge, seen.visible.sigmoid()], 1)
+        return view, seen.pose, source, blend, seen.shape, gate

@@ -92,9 +92,9 @@ class RefinerSamples:
 
     def _wild(self, rng: Rng) -> Sample:
         faces, kind = self.faces, rng.random()
+        # Faces in the first two bands skip the refiner.
         photo = pick(
-            rng,
-            faces.profiles if kind < 0.35 else pick(rng, faces.bands[kind < 0.9 :] or faces.bands),
+            rng, faces.profiles if kind < 0.35 else pick(rng, faces.bands[2:] or faces.bands)
         )
         if 0.35 <= kind < 0.5:  # there are few real faces between 45 degrees and profile
             crop = faces.profiled(rng, photo := pick(rng, faces.bands[-1]), new_backdrop=False).crop

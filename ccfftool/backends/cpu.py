@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CcffError
-from ..lanes import HOST, Lane
+from ..lanes import HOST, HostLane, Lane
 from ..models import Model
 from . import Backend, Limits
 
@@ -19,8 +19,11 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino as ov
 
+from . import gated
+
 # A graph compiled for one shape runs a fifth faster. A small batch wastes little on padding.
 BATCH = 4
+Compile = Callable[[ov.Model], ov.CompiledModel]
 
 
 class CpuBackend(Backend):
@@ -28,8 +31,9 @@ class CpuBackend(Backend):
 
     def __init__(self, exact: bool = False) -> None:
         # A batch's activations stay near the processor's cache.
-        self.limits = Limits(photos=64, pixel_bytes=16 << 20, faces=8, canvas_pixels=1 << 17)
+        self.limits = Limits(photos=64, pixel_bytes=16 << 20, faces=64, canvas_pixels=1 << 17)
         self._core = ov.Core()
+        self._lanes: list[Lane] = []
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         floats = "bf16" if fast and not exact else "f32"
         # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
@@ -42,58 +46,94 @@ class CpuBackend(Backend):
             "ENABLE_CPU_PINNING": False,
         }
 
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        try:
+            lane = self._lanes.pop()
+        except IndexError:
+            lane = HostLane()
+        yield lane
+        self._lanes.append(lane)
+
     def load(self, model: Model) -> "CpuNetwork":
         return self.compile(model.int8 if model.int8 and self._int8 else model.graph)
 
     def compile(self, graph: Path) -> "CpuNetwork":
+        compile = partial(self._core.compile_model, device_name="CPU", config=self._config)
         with _explained(f"cannot load the model {graph}"):
             model = self._core.read_model(graph)
             shape = model.input().get_partial_shape()
             if shape[0].is_dynamic and all(side.is_static for side in list(shape)[1:]):
                 model.reshape([BATCH, *list(shape)[1:]])
-            return CpuNetwork(partial(self._core.compile_model, model, "CPU", self._config), graph)
+            return CpuNetwork(model, compile, graph)
 
 
 class CpuNetwork:
-    """A compiled graph with one input. Any thread may call it.
+    """A graph with one input. Any thread may call it."""
 
-    It is compiled again for each thread that calls it at once. With one stream OpenVINO runs on
-    the caller's thread, while with several each pass wakes another thread and leaves a core idle.
-    """
-
-    def __init__(self, compile: Callable[[], ov.CompiledModel], graph: Path) -> None:
-        self._compile, self._graph, compiled = compile, graph, compile()
-        self._names = [output.any_name for output in compiled.outputs]
-        items = compiled.input().partial_shape[0]
-        self._fixed = items.get_length() if items.is_static else None
-        self._idle = [compiled.create_infer_request()]
+    def __init__(self, model: ov.Model, compile: Compile, graph: Path) -> None:
+        self._graph, self._names = graph, [output.any_name for output in model.outputs]
+        self._tails = {}
+        if gated.GATE in self._names:
+            self._tails = {shut: _Part(gated.tail(model, shut), compile) for shut in (False, True)}
+            model = gated.head(model)
+        self._head = _Part(model, compile)
+        self._head.idle.append(self._head.request())
 
     def __call__(self, batch: np.ndarray, lane: Lane = HOST) -> dict[str, np.ndarray]:
-        count, size = len(batch), self._fixed or len(batch)
         with _explained(f"{self._graph} cannot run on an input of shape {batch.shape}"):
-            try:
-                request = self._idle.pop()
-            except IndexError:
-                request = self._compile().create_infer_request()
-            parts = [
-                request.infer(_padded(batch[n : n + size], size), share_inputs=True).to_tuple()
-                for n in range(0, count, size)
-            ]
-            self._idle.append(request)
-        return {
-            name: np.concatenate(outputs)[:count]
-            for name, outputs in zip(self._names, zip(*parts, strict=True), strict=True)
-        }
+            outputs = self._head([batch], np.arange(len(batch)), [])
+            if self._tails:
+                (gate, *border), outputs = outputs, []
+                for shut, tail in self._tails.items():
+                    tail([batch, *border], np.flatnonzero((gate == 0) == shut), outputs)
+        return dict(zip(self._names, outputs, strict=True))
+
+
+class _Part:
+    """It is compiled again for each thread that calls it at once.
+
+    With one stream OpenVINO runs on the caller's thread. With several, each pass wakes another
+    thread, and a sixth of the cores' time is lost.
+    """
+
+    def __init__(self, model: ov.Model, compile: Compile) -> None:
+        self._model, self._compile = model, compile
+        items = model.inputs[0].partial_shape[0]
+        self._fixed = items.get_length() if items.is_static else None
+        self.idle: list[ov.InferRequest] = []
+
+    def request(self) -> ov.InferRequest:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return self._compile(self._model).create_infer_request()
+
+    def __call__(
+        self, inputs: list[np.ndarray], rows: np.ndarray, outputs: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Fill these rows of `outputs`, which are made if the list is empty."""
+        if not len(rows):
+            return outputs
+        request, size = self.request(), self._fixed or len(rows)
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            in_line = part[-1] - part[0] == size - 1 and len(part) == size
+            taken = np.s_[part[0] : part[-1] + 1] if in_line else np.resize(part, size)
+            given = [values[taken] for values in inputs]
+            results = request.infer(given, share_inputs=True, share_outputs=True).to_tuple()
+            if not outputs:
+                outputs += [np.empty((len(inputs[0]), *r.shape[1:]), r.dtype) for r in results]
+            for output, result in zip(outputs, results, strict=True):
+                output[part] = result[: len(part)]
+        self.idle.append(request)
+        return outputs
 
 
 def _has_vnni() -> bool:
     simd: Any = np.show_config(mode="dicts")["SIMD Extensions"]
     levels = {*simd.get("baseline", ()), *simd.get("found", ())}
     return not levels.isdisjoint({"AVX512_CLX", "AVX512_ICL"})
-
-
-def _padded(batch: np.ndarray, size: int) -> np.ndarray:
-    return batch if len(batch) == size else np.resize(batch, (size, *batch.shape[1:]))
 
 
 @contextmanager

@@ -45,8 +45,9 @@ def write(path: Path, times: list[float], views: Iterable[np.ndarray], side: int
             Fraction(1 / gap if gap > 0 else 25).limit_denominator(1001),
             {"crf": "18", "bf": "0"},
         )
-        stream.width, stream.height, stream.pix_fmt = side, side, "yuv420p"
-        stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = side, side, "yuv420p"
+        stream.time_base = codec.time_base = Fraction(1, 1000)
         shown = -1
         for time, view in zip(times, steadied(views), strict=True):
             frame = av.VideoFrame.from_ndarray(view, "rgb24")

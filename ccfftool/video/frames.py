@@ -81,14 +81,14 @@ def _frames(path: str) -> Iterator[Frame]:
     try:
         with (
             open(path, "rb") as file,
-            av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore") as container,
+            av.open(file, "r", container_options=_OPTIONS) as container,
         ):
             if (stream := container.streams.best("video")) is None or not isinstance(
                 stream, av.VideoStream
             ):
                 raise PhotoError("the file holds no video")
             aspect = float(stream.sample_aspect_ratio or 1)
-            if stream.width * stream.height * max(1, aspect) > MAX_PIXELS:
+            if (codec := stream.codec_context).width * codec.height * max(1, aspect) > MAX_PIXELS:
                 raise PhotoError(
                     f"its frames are over the limit of {MAX_PIXELS // 10**6} megapixels"
                 )

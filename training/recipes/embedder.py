@@ -43,7 +43,7 @@ class EmbedderRecipe(Recipe):
         if settings.teacher is None:
             raise CcffError("the embedder needs --teacher: the file reid-retail-0095.onnx")
         self.rates = {"network": 3e-3}
-        self.card = {"role": "embedder", "input": placement(EMBEDDER_CROP)}
+        self.card = {"role": "embedder", "input": placement(EMBEDDER_CROP) | {"face_right": True}}
         self.network, self.head = networks.Embedder(), data.head
         self.teacher, self.reframe = Teacher(settings.teacher), Reframe(KEPT, EMBEDDER_CROP)
         self.photos = [
@@ -63,15 +63,15 @@ class EmbedderRecipe(Recipe):
         return stacked(self._sample(rng) for _ in range(rows))
 
     def labelled(self, batch: Batch) -> Batch:
-        shown, kept = batch
+        shown, kept, flips = batch
         with torch.autocast("cuda", torch.float16, shown.is_cuda):
-            return kept, self.teacher(batches.pictures(shown))
+            return kept, flips, self.teacher(batches.pictures(shown))
 
     def updates(self, batch: Batch, step: int) -> Iterator[Update]:
-        kept, labels = batch
-        crops = batches.relit(self.reframe(batches.pictures(kept), jitter=0.02))
-        half = len(crops) // 2
-        self.inputs = torch.cat([crops[:half], crops[half:].flip(3)])
+        kept, flips, labels = batch
+        crops = batches.relit(self.reframe(batches.pictures(kept), jitter=0.015))
+        flipped = torch.rand_like(flips) < flips
+        self.inputs = torch.where(flipped.view(-1, 1, 1, 1), crops.flip(3), crops)
         cosine = F.cosine_similarity(self.network(self.inputs).float(), labels)
         yield "network", {"distance": 1 - cosine.mean()}
 
@@ -79,7 +79,7 @@ class EmbedderRecipe(Recipe):
         return batches.sheet(self.inputs[:128], across=16)
 
     def _sample(self, rng: Rng) -> Samples:
-        """A view for the teacher, and the student's picture of the same person."""
+        """A view for the teacher, the student's picture of that person, and its chance of a flip."""
         number = pick(rng, self.drawn)
         photo, view = self.photos[number], self.view(number)
         if rng.random() < 0.82:
@@ -93,7 +93,9 @@ class EmbedderRecipe(Recipe):
         wide = np.exp(rng.normal(0, 0.045))
         widen = np.array([[wide, 0, 64 * (1 - wide)], [0, 1, 0]])
         view = cv2.warpAffine(view, widen, VIEW.size, borderMode=cv2.BORDER_REPLICATE)
-        if photo.mesh and abs(photo.mesh.pose[0]) < 40 and rng.random() < 0.3:
+        # Inference mirrors a face to look right, but which way a frontal one looks is chance.
+        flips = 0.5 if _band(photo) == 0 else 0.05
+        if photo.mesh and abs(photo.mesh.pose[0]) < 40 and rng.random() < 0.25:
             mesh = self.head.flipped(photo.mesh, 0) if photo.mesh.pose[0] < 0 else photo.mesh
             points = geometry.apply(
                 geometry.invert(VIEW.maps(landmarks_on(mesh.points))), mesh.points
@@ -101,12 +103,12 @@ class EmbedderRecipe(Recipe):
             mesh = mesh._replace(points=geometry.apply(widen, points), pose=mesh.pose * [1, 1, 0])
             subject = Subject.of(self.head, view, mesh, False)
             pose = np.array([rng.uniform(40, 88), rng.normal(0, 9), 0])
-            kept = subject.render(subject.framed(pose, KEPT), KEPT.size)[0]
+            kept, flips = subject.render(subject.framed(pose, KEPT), KEPT.size)[0], 0.05
         else:
             kept = augment.cut(view, _KEPT_MAP, KEPT.size)
-        if rng.random() < 0.12:
+        if rng.random() < 0.08:
             kept = augment.degrade(rng, kept, 2.2)
-        return view, augment.recolour(kept, augment.colours(rng, 0.5))
+        return view, augment.recolour(kept, augment.colours(rng, 0.5)), np.array(flips)
 
 
 def _band(photo: Photo) -> int:

@@ -27,8 +27,8 @@ from .flow import CARD
 
 WEIGHTS = {
     "exact": 5, "studio": 5, "kept": 5, "blots": 100, "nudge": 0.03, "features": 0.25,
-    "textures": 0.6, "identity": 0.9, "likeness": 1.2, "real": 0.04, "tint": 3, "calm": 2,
-    "mirror": 2,
+    "textures": 0.6, "identity": 0.9, "likeness": 1.0, "real": 0.05, "tint": 3, "calm": 2,
+    "mirror": 4,
 }  # fmt: skip
 
 
@@ -39,7 +39,6 @@ class GeneratorRecipe(Recipe):
     network: Generator
     oval: Tensor
     beside: Tensor
-    far: Tensor
     radius: Tensor
     cells: Tensor
     spokes: Tensor
@@ -64,7 +63,7 @@ class GeneratorRecipe(Recipe):
         self.register_buffer("oval", generator.face_oval(VIEW.size[0]), False)
         beside = ((generator.face_radius(VIEW.size[0]) - 1.2) / 0.2).clamp(0, 1)
         self.register_buffer("beside", beside, False)
-        self.register_buffer("far", generator.far_side(VIEW.size[0]), False)
+        self.far = generator.FarSide(VIEW.size[0])
         self.register_buffer("radius", generator.face_radius(FLOW_SIDE), False)
         self.register_buffer("cells", cells, False)
         self.register_buffer("spokes", cells - torch.tensor(OVAL_CENTRE), False)
@@ -91,7 +90,7 @@ class GeneratorRecipe(Recipe):
             # Most of the flow's error is taken out, or the exact loss would reward blur.
             spoiled = self._spoiled(seen.flow.lerp(flows, 0.7), profile)
             seen = seen._replace(flow=seen.flow.lerp(spoiled, exact))
-            far = generator.turned_far(seen.pose) * self.far
+            far = self.far(seen.pose)
 
             def mirrored(picture: Tensor, rows: slice = np.s_[:]) -> Tensor:
                 return picture.lerp(picture.flip(3), far[rows])
