@@ -28,7 +28,9 @@ STRIDE = 8  # of the dense layout's grid
 PYRAMID_RATIO = 4
 TILE = 1024  # the largest canvas, which bounds memory when small faces are sought in a big photo
 LOOKS = 3  # the most close looks that a face gets
+LOOK_AGAIN_FROM = 0.3  # the score of the last look
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
+DOUBTED_UP_TO = 3  # times the smallest wanted height
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
 SAME_SIZE = 6  # a ratio of areas. Past it, a false proposal must not hide the faces within it
 
@@ -114,7 +116,10 @@ class Detector(ABC):
                 owners.append(numbers[index, 0].astype(int))
                 found.append(faces)
         owner, faces = np.concatenate(owners), np.concatenate(found)
-        order = np.flatnonzero(sizes_of(faces).max(-1) >= 0.9 * KEEP_FROM * heights[owner])
+        sizes = sizes_of(faces).max(-1) / heights[owner]
+        # The scan is unsure of small faces. Large proposals that it doubts are false, and dear.
+        likely = (sizes < DOUBTED_UP_TO) | (faces[SCORE] >= 2 * self.propose_from)
+        order = np.flatnonzero(likely & (sizes >= 0.9 * KEEP_FROM))
         order = order[owner[order].argsort(kind="stable")]
         owner, faces = owner[order], faces[order]
         best = _kernels.suppress(owner, faces, SAME_FACE, SAME_SIZE)
@@ -153,12 +158,14 @@ class Detector(ABC):
 def _unsettled(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Which faces were framed so badly that their close look needs repeating."""
     turn = np.cos(geometry.tilt(landmarks_of(after)) - geometry.tilt(landmarks_of(before)))
-    return (after[SCORE] > 0) & ((turn < math.cos(0.25)) | (overlap(before, after) < 0.6))
+    return (after[SCORE] > LOOK_AGAIN_FROM) & (
+        (turn < math.cos(0.25)) | (overlap(before, after) < 0.6)
+    )
 
 
 def _canvas(pixels: float) -> int:
     """Round a side up to one of few sizes: the runtime prepares each new shape once."""
-    unit = 32 if pixels <= 256 else 64
+    unit = 32 if pixels <= 512 else 64
     return math.ceil(pixels / unit) * unit
 
 

@@ -1,4 +1,4 @@
-// Align and Resize from pixel.h, a row at a time, for processors with AVX2. The choice is made at
+// Align, Resize and Pack from pixel.h, a row at a time, for processors with AVX2. The choice is made at
 // run time, so a wheel still runs on any x86-64.
 #pragma once
 
@@ -71,20 +71,56 @@ CCFF_AVX2 inline void run(const Resize& shared, const Source& s, int n) {
   for (int x = 0; x < op.target.width; ++x) columns.emplace_back(x, s.m[0], s.width);
   const int64_t used = 3 * (columns.back().last + 1);
   std::vector<float> sums(used + 1);  // the last pixel's load has a fourth lane
+  std::vector<uint16_t> counts(used);
   float* __restrict line = sums.data();
+  uint16_t* __restrict whole = counts.data();
+  const auto row_at = [&](int64_t j) { return s.data + j * s.stride; };
 
   for (int y = 0; y < op.target.height; ++y) {
     const Span down(y, s.m[4], s.height);
-    for (int64_t j = down.first; down.inside && j <= down.last; ++j) {
-      const uint8_t* __restrict row = s.data + j * s.stride;
-      const float weight = (j == down.first ? down.head : j == down.last ? down.tail : 1) / down.total;
-      const float kept = j != down.first;
-      for (int64_t i = 0; i < used; ++i) line[i] = line[i] * kept + weight * row[i];
+    if (down.inside) {
+      const uint8_t *__restrict first = row_at(down.first), *__restrict last = row_at(down.last);
+      const float each = 1 / down.total, head = down.head * each, tail = down.last > down.first ? down.tail * each : 0;
+      for (int64_t i = 0; i < used; ++i) line[i] = head * first[i] + tail * last[i];
+      // The rows between count in full, so up to 256 of them add up in 16 bits.
+      for (int64_t j = down.first + 1; j < down.last;) {
+        std::fill_n(whole, used, 0);
+        for (const int64_t end = std::min(j + 256, down.last); j < end; ++j) {
+          const uint8_t* __restrict row = row_at(j);
+          for (int64_t i = 0; i < used; ++i) whole[i] += row[i];
+        }
+        for (int64_t i = 0; i < used; ++i) line[i] += each * whole[i];
+      }
     }
     for (int x = 0; x < op.target.width; ++x) {
       const Span& across = columns[x];
       op.target.store(n, x, y, down.inside && across.inside ? across.sum(line) * (1 / across.total) : grey(op.fill));
     }
+  }
+}
+
+// Eight pixels at once. Those left over at the end of a row go to `op`.
+CCFF_AVX2 inline void run(const Pack& shared, const Planes& s, int n) {
+  const Pack op = shared;
+  const Target& t = op.target;
+  const __m256i order = s.mirror ? _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0) : _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+  const __m256i tight = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+  const float scale[3] = {1 / t.gain[0], 1 / t.gain[1], 1 / t.gain[2]};
+  for (int y = 0; y < t.height; ++y) {
+    const float* row = s.data + int64_t(y) * t.width;
+    uint8_t* out = static_cast<uint8_t*>(t.data) + (n * t.plane() + int64_t(y) * t.width) * 3;
+    int x = 0;
+    for (; x + 8 <= t.width; x += 8, out += 24) {
+      __m256i pixels = _mm256_setzero_si256();
+      for (int c = 0; c < 3; ++c) {
+        const float* from = row + (t.bgr ? 2 - c : c) * t.plane() + (s.mirror ? t.width - 8 - x : x);
+        const __m256 value = _mm256_max_ps(_mm256_loadu_ps(from) * scale[c] + t.mean[c], _mm256_setzero_ps());
+        pixels |= _mm256_slli_epi32(_mm256_cvttps_epi32(_mm256_min_ps(value, _mm256_set1_ps(255)) + 0.5f), 8 * c);
+      }
+      const __m256i bytes = _mm256_shuffle_epi8(_mm256_permutevar8x32_epi32(pixels, order), tight);
+      std::memcpy(out, &bytes, 12), std::memcpy(out + 12, reinterpret_cast<const char*>(&bytes) + 16, 12);
+    }
+    for (; x < t.width; ++x) op(s, n, x, y);
   }
 }
 

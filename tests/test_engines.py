@@ -60,9 +60,7 @@ def in_torch(graph):
 
 def test_torch_runs_a_graph_as_openvino_does(model):
     got = selfcheck.outputs(model, in_torch(graphs.read(model.graph)), HOST)
-    for name, wanted in selfcheck.outputs(
-        model, CpuBackend(exact=True).load(model), HOST
-    ).items():
+    for name, wanted in selfcheck.outputs(model, CpuBackend(exact=True).load(model), HOST).items():
         np.testing.assert_allclose(got[name], wanted, atol=2e-3, rtol=1e-3)
 
 

@@ -13,9 +13,13 @@ from PIL import Image
 from sklearn import metrics as sk
 from typer.testing import CliRunner
 
+from ccfftool import morphable
 from ccfftool.cli import app
 from ccfftool.evaluation import metrics
 from ccfftool.evaluation.observation import skin_shift
+from ccfftool.geometry import VIEW
+from ccfftool.head import Mesh
+from ccfftool.profiler import Subject
 
 FRONT, TURNED, OTHER = (
     EXAMPLES / f"{name}.jpg" for name in ("astronaut", "astronaut_turned", "hopper")
@@ -235,3 +239,14 @@ def test_london_comes_out_frontal_and_recognisable(shared, tmp_path):
     )
     _, before, after = rows["KID of turned faces to frontal photos"]
     assert after < before if "--kid" in flags else after is None
+
+
+@pytest.mark.parametrize("yaw", [-80, -45, 30, 60, 80])
+def test_skin_shift_follows_the_cheek_as_the_head_turns(yaw):
+    """Stripes on a profiled head: the same stripe must be read before and after."""
+    head = morphable.Morphable.load().head
+    view = np.repeat(np.tile(255 - 4 * abs(np.arange(128) - 63.5), (128, 1))[..., None], 3, 2)
+    mesh = Mesh(head.mean, np.zeros(3), head.mean[:, :2])
+    subject = Subject.of(head, view := view.astype("B"), mesh, False)
+    turned = subject.render(subject.framed(np.array([abs(yaw), 0, 0]), VIEW), VIEW.size)[0]
+    assert skin_shift(turned[:, :: np.sign(yaw)], view, yaw) < 5

@@ -119,8 +119,8 @@ def test_pack_undoes_normalisation_and_mirrors(norm):
 
 
 def test_pack_saturates():
-    batch = np.array([-9, 9, np.nan], "f").reshape(1, 3, 1, 1)
-    assert kernels.pack(batch, [False], Normalization()).ravel().tolist() == [0, 255, 0]
+    batch = np.array([-9, 9, np.nan], "f").repeat(9).reshape(1, 3, 1, 9)
+    assert kernels.pack(batch, [False], Normalization()).ravel().tolist() == [0, 255, 0] * 9
 
 
 def test_rasterize_keeps_the_nearest_surface():

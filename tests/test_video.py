@@ -200,3 +200,10 @@ def test_a_clip_is_steadier_than_its_views(clean):
         for v in (views, list(clips.steadied(views)))
     )
     assert after < before / 2
+
+
+def test_tags_that_are_not_utf8_do_no_harm(scene, frontalizer, tmp_path):
+    path = film(tmp_path / "a.avi", scene[2:6])
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert b"Caf\xe9" in path.read_bytes()
+    assert [len(result.faces) for result in frontalizer.results(path)] == [1] * 4

@@ -233,7 +233,9 @@ class Generator(nn.Module):
         self.register_buffer("places", places(FLOW_SIDE).permute(2, 0, 1)[None], persistent=False)
         self.register_buffer("unblended", torch.eye(2)[0].view(2, 1, 1), persistent=False)
 
-    def render(self, crop: Tensor, small: Tensor, seen: Seen, gate: Tensor | float = 1) -> Rendering:
+    def render(
+        self, crop: Tensor, small: Tensor, seen: Seen, gate: Tensor | float = 1
+    ) -> Rendering:
         """`small` is the crop at half size, and `gate` scales all that the refiner does."""
         nudge, own, other, paint, grain = self.refiner(self.flow.warp(small, seen.flow), seen)
         nudge, weights = nudge * gate, torch.cat([own - 1, other], 1)
@@ -245,7 +247,9 @@ class Generator(nn.Module):
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
         small = self.flow.halve(crop)
         seen = self.flow(small)
-        angle = torch.maximum(seen.pose[:, :1].abs(), seen.pose[:, 1:2].abs() * 0.6)[..., None, None]
+        angle = torch.maximum(seen.pose[:, :1].abs(), seen.pose[:, 1:2].abs() * 0.6)[
+            ..., None, None
+        ]
         # A face that is already frontal is passed through: any warp would only soften it.
         seen = seen._replace(flow=seen.flow * ((angle - 3) / 3).clamp(0, 1))
         # And one that shows both cheeks needs only the warp.

@@ -32,6 +32,8 @@ class CpuBackend(Backend):
     def __init__(self, exact: bool = False) -> None:
         # A batch's activations stay near the processor's cache.
         self.limits = Limits(photos=64, pixel_bytes=16 << 20, faces=64, canvas_pixels=1 << 17)
+        # Once glibc has freed a block this large, it keeps freed pictures' pages for the next ones.
+        np.empty(31 << 20, np.uint8)
         self._core = ov.Core()
         self._lanes: list[Lane] = []
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -74,7 +76,7 @@ class CpuNetwork:
     def __init__(self, model: ov.Model, compile: Compile, graph: Path) -> None:
         self._graph, self._names = graph, [output.any_name for output in model.outputs]
         self._tails = {}
-        if gated.GATE in self._names:
+        if gated.has_gate(model):
             self._tails = {shut: _Part(gated.tail(model, shut), compile) for shut in (False, True)}
             model = gated.head(model)
         self._head = _Part(model, compile)

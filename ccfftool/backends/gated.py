@@ -1,10 +1,21 @@
 """Cuts an OpenVINO graph at its `gate` output, so that faces that shut the gate cost less."""
 
+import math
+
 import numpy as np
 import openvino as ov
 from openvino import opset13 as ops
 
 GATE = "gate"
+
+
+def has_gate(model: ov.Model) -> bool:
+    """Whether it has one value for each face, at a place where faces can be parted."""
+    if model.is_dynamic() or not any(GATE in output.names for output in model.outputs):
+        return False
+    faces = model.input().shape[0]
+    parted = all(list(value.shape)[:1] == [faces] for value in _border(model))
+    return parted and math.prod(_gate(model).shape) == faces
 
 
 def head(whole: ov.Model) -> ov.Model:

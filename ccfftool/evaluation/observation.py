@@ -99,7 +99,8 @@ def skin_shift(source: np.ndarray, view: np.ndarray, yaw: float) -> float:
     """CIE76 delta E between the medians of the near cheek, before and after."""
 
     def cheek(picture: np.ndarray, angle: float) -> np.ndarray:
-        x = round(64 - np.copysign(22 * np.cos(angle) + 16 * np.sin(angle), yaw))
+        # On the mean head it lies 22 px from the midline, and 3 px before the eyes and mouth.
+        x = round(64 - np.copysign(1, yaw) * (22 * np.cos(angle) - 3 * np.sin(angle)))
         return np.median(
             cv2.cvtColor(picture[66:78, x - 5 : x + 5] / np.float32(255), cv2.COLOR_RGB2Lab), (0, 1)
         )

@@ -92,7 +92,7 @@ def _frames(path: str) -> Iterator[Frame]:
                 raise PhotoError(
                     f"its frames are over the limit of {MAX_PIXELS // 10**6} megapixels"
                 )
-            stream.thread_type = "AUTO"
+            codec.thread_type = "AUTO"
             for packet in container.demux():
                 if (
                     stamp := packet.dts if packet.pts is None else packet.pts

@@ -79,7 +79,7 @@ class EmbedderRecipe(Recipe):
         return batches.sheet(self.inputs[:128], across=16)
 
     def _sample(self, rng: Rng) -> Samples:
-        """A view for the teacher, the student's picture of that person, and its chance of a flip."""
+        """A view for the teacher, the student's picture of that person, and its flip's chance."""
         number = pick(rng, self.drawn)
         photo, view = self.photos[number], self.view(number)
         if rng.random() < 0.82:
