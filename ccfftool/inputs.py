@@ -129,7 +129,8 @@ class Walker:
                 for line in filter(None, map(str.strip, lines)):
                     if "\0" in line:
                         raise CcffError(f"{listing} is not a list of paths in UTF-8")
-                    path = os.path.normpath(os.path.join(folder, line))
+                    raw = line.encode(errors="surrogateescape")
+                    path = os.path.normpath(os.path.join(folder, os.fsdecode(raw)))
                     inner = _contained(path.removeprefix(folder))
                     for item in self._walk(posixpath.join(name, inner), path, frozenset()):
                         if (key := hash(item.source)) not in seen:

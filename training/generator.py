@@ -121,8 +121,11 @@ def face_oval(side: int) -> Tensor:
 
 
 def turned_far(pose: Tensor) -> Tensor:
-    """(N, 1, 1, 1): rises from 0 to 1 as the face turns far enough to hide its far cheek's edge."""
-    return ((pose[:, :1, None, None] - 15) / 11).clamp(0, 1)
+    """(N, 1, 1, 1): rises from 0 to 1 as the face turns far enough to hide its far cheek's edge.
+
+    It rises fast, because a view that is half mirrored shows two outlines.
+    """
+    return ((pose[:, :1, None, None] - 18.5) / 1.5).clamp(0, 1)
 
 
 class FarSide(nn.Module):
@@ -147,6 +150,37 @@ class FarSide(nn.Module):
     def forward(self, pose: Tensor) -> Tensor:
         profile = ((pose[:, :1, None, None] - 42) / 18).clamp(0, 1)
         return turned_far(pose) * self.cheek + profile * self.whole
+
+
+class Unsmear(nn.Module):
+    """Limits how far a flow stretches the far cheek, until the mirror image replaces it.
+
+    The true flow spreads the few pixels of that cheek's edge into a smear. This leaves the cheek
+    a little narrow instead.
+    """
+
+    least: Tensor  # the flow's step from each cell to the next
+    blur: Tensor
+    steps: Tensor
+    sums: Tensor
+    across: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        axis = _centres(FLOW_SIDE)
+        stretch = 0.5 + 0.5 * ((axis[1:] - 76) / 24).clamp(0, 1)  # none, from the outline on
+        sums = torch.ones(FLOW_SIDE, FLOW_SIDE).triu()[1:] * (axis[1:, None] > 72)
+        blur = (-(((axis - axis[:, None]) / 9) ** 2)).softmax(1)
+        self.register_buffer("least", (stretch - 1) * axis.diff(), persistent=False)
+        self.register_buffer("blur", blur, persistent=False)
+        self.register_buffer("steps", torch.eye(FLOW_SIDE).diff(dim=1), persistent=False)
+        self.register_buffer("sums", sums, persistent=False)
+        self.register_buffer("across", torch.eye(2)[0].view(2, 1, 1), persistent=False)
+
+    def forward(self, seen: Seen) -> Seen:
+        lack = self.blur @ F.relu(self.least - seen.flow[:, :1] @ self.steps)
+        share = ((22.5 - seen.pose[:, :1, None, None]) / 2.5).clamp(0, 1)
+        return seen._replace(flow=seen.flow + (lack @ self.sums).float() * share * self.across)
 
 
 class Deep(nn.Module):
@@ -228,6 +262,7 @@ class Generator(nn.Module):
         super().__init__()
         side = VIEW.size[0]
         self.flow, self.refiner, self.warp = FlowNet(), Refiner(), Warp(side)
+        self.unsmear = Unsmear()
         self.enlarge, self.twice = enlarger(FLOW_SIDE, side), enlarger(2 * FLOW_SIDE, side)
         self.register_buffer("mirror", torch.eye(side).flip(0), persistent=False)
         self.register_buffer("places", places(FLOW_SIDE).permute(2, 0, 1)[None], persistent=False)
@@ -246,14 +281,14 @@ class Generator(nn.Module):
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
         small = self.flow.halve(crop)
-        seen = self.flow(small)
+        seen = self.unsmear(self.flow(small))
         angle = torch.maximum(seen.pose[:, :1].abs(), seen.pose[:, 1:2].abs() * 0.6)[
             ..., None, None
         ]
         # A face that is already frontal is passed through: any warp would only soften it.
         seen = seen._replace(flow=seen.flow * ((angle - 3) / 3).clamp(0, 1))
         # And one that shows both cheeks needs only the warp.
-        gate = ((angle - 14) / 6).clamp(0, 1)
+        gate = ((angle - 17.5) / 1.5).clamp(0, 1)
         view, _, nudge, blend = self.render(crop, small, seen, gate)
         source = torch.cat([self.places + seen.flow + nudge, seen.visible.sigmoid()], 1)
         return view, seen.pose, source, blend, seen.shape, gate
