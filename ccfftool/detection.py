@@ -118,7 +118,7 @@ class Detector(ABC):
         owner, faces = np.concatenate(owners), np.concatenate(found)
         sizes = sizes_of(faces).max(-1) / heights[owner]
         # The scan is unsure of small faces. Large proposals that it doubts are false, and dear.
-        likely = (sizes < DOUBTED_UP_TO) | (faces[SCORE] >= 2 * self.propose_from)
+        likely = (sizes < DOUBTED_UP_TO) | (faces[SCORE] >= 1.5 * self.propose_from)
         order = np.flatnonzero(likely & (sizes >= 0.9 * KEEP_FROM))
         order = order[owner[order].argsort(kind="stable")]
         owner, faces = owner[order], faces[order]

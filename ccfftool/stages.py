@@ -99,12 +99,13 @@ class Embedder:
         self._model, self._network = model, backend.load(model)
 
     def __call__(self, *groups: Faces) -> list[np.ndarray]:
-        """Unit vectors (N, D) for each group. They all run as one batch."""
+        """Unit vectors (N, D) for each picture of the same faces. They all run as one batch."""
         c, lane = self._model.convention, groups[0].album.lane
+        mirror = geometry.looks_left(groups[0].landmarks) & c.face_right
         ends = np.cumsum([len(group.owners) for group in groups]).tolist()
         batch = lane.buffer("input", (ends[-1], 3, *c.template.size[::-1]))
         for (album, index, landmarks), end in zip(groups, ends, strict=True):
-            maps = c.template.maps(landmarks, geometry.looks_left(landmarks) & c.face_right)
+            maps = c.template.maps(landmarks, mirror)
             album.align(index, maps, c.template.size, c.norm, out=batch[end - len(index) : end])
         (vectors,) = lane.download(next(iter(self._network(batch, lane).values())))
         vectors = vectors.astype(np.float32).reshape(ends[-1], -1)

@@ -56,10 +56,17 @@ def export(
         verbose=False,
     )
     assert program is not None
-    onnxscript.optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    parameters = dict(network.named_parameters())
+
+    def foldable(node: Any) -> bool | None:
+        return False if any(value and value.name in parameters for value in node.inputs) else None
+
+    onnxscript.optimizer.fold_constants(
+        program.model, onnx_shape_inference=True, should_fold=foldable
+    )
     onnxscript.optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
-    store_halved(model.graph, {name for name, p in network.named_parameters() if p.ndim > 1})
+    store_halved(model.graph, {name for name, p in parameters.items() if p.ndim > 1})
     strip_notes(model.graph)
     folder.mkdir(exist_ok=True)
     (folder / INT8_GRAPH).unlink(missing_ok=True)  # it was made from the graph that this replaces

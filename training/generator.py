@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from ccfftool.geometry import OVAL_CENTRE, OVAL_RADII, VIEW, Template
 from ccfftool.head import VERTICES
 
-from .layers import Merge, Resize, conv, enlarger, head, idle, resampling, stage
+from .layers import Merge, Resize, conv, enlarger, head, idle, resampling, stage, together
 
 # A view with more room behind the head, for faces that look right.
 GENERATOR_CROP = Template((160, 128), ((96.0, 54.0), (96.0, 90.0)))
@@ -232,15 +232,14 @@ class Refiner(nn.Module):
         full = self.up[2](half, full)
 
         side, keep = self.blend(half).float().chunk(2, 1)
-        turned, fine = turned_far(given.pose), deep.fine(full).float()
+        paint, kept, grain = together([self.paint, deep.fine], full).float().split([3, 1, 4], 1)
         far = self.far(given.pose)
         own = (side + 6 * (seen - seen.flip(3)) + 2).sigmoid() * (1 - far)
         own = self.twice(own + (1 - own) * far.flip(3))
-        keep = (self.twice(keep + 4) + fine[:, :1]).sigmoid()
+        keep = (self.twice(keep + 4) + kept).sigmoid()
         nudge = self.enlarge((self.nudge(quarter).float() * 0.25).tanh() * self.reach)
-        nudge = nudge * turned  # a nearly frontal outline is right as it is
-        paint, grain = self.paint(full).float() * 0.15, F.pixel_shuffle(fine[:, 1:], 2) * 0.03
-        return nudge, keep * own, keep - keep * own, paint, grain
+        nudge = nudge * turned_far(given.pose)  # a nearly frontal outline is right as it is
+        return nudge, keep * own, keep - keep * own, paint * 0.15, F.pixel_shuffle(grain, 2) * 0.03
 
 
 class Rendering(NamedTuple):

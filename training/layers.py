@@ -27,6 +27,12 @@ def head(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
     return layer
 
 
+def together(heads: list[nn.Conv2d], x: Tensor) -> Tensor:
+    """Their outputs, joined. A runtime takes as long over three channels as over sixteen."""
+    weights, biases = zip(*(layer.parameters() for layer in heads), strict=True)
+    return F.conv2d(x, torch.cat(weights), torch.cat(biases), padding=heads[0].padding)
+
+
 def resampling(old: int, new: int) -> Tensor:
     """The (old, new) matrix that enlarges a row bilinearly, or halves it."""
     at = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
