@@ -49,7 +49,12 @@ def job(gallery, tmp_path):
 
 @contextmanager
 def under_way(job, out):
-    with subprocess.Popen([*COMMAND, *job, "--workers", "1"], stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*COMMAND, *job, "--workers", "1"],
+        stderr=subprocess.PIPE,
+        # A shell's background job would pass on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         try:
             while len(list(out.glob("faces/*.jpg"))) < 20:
                 assert process.poll() is None

@@ -193,7 +193,7 @@ def test_padding_stays_within_the_buffer_and_the_profile(count):
 
 def test_helper_processes_take_the_batches(gallery, tmp_path):
     backend = CpuBackend()
-    backend.helpers = lambda most: [partial(CpuBackend, 1)] * 2
+    backend.helpers = lambda most: [CpuBackend] * 2
     helped = opened(backend)
     wanted = list(helped.results(gallery))
     helped.crew.start(wait=True)

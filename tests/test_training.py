@@ -114,7 +114,7 @@ def test_a_shipped_graph_is_its_torch_network(role, subject):
     with torch.no_grad():
         expected = network(batch)[0].numpy().reshape(-1, *network(batch)[0].shape[-1:])
     for exact, tolerance in ((True, 1e-3), (False, 3e-2)):
-        outputs = CpuBackend(exact).compile(BUILTIN / role / "model.onnx")(batch.numpy())
+        outputs = CpuBackend(exact=exact).compile(BUILTIN / role / "model.onnx")(batch.numpy())
         got = next(iter(outputs.values())).reshape(-1, expected.shape[-1])[: len(expected)]
         assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
 

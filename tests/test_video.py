@@ -150,7 +150,7 @@ def test_files_that_are_not_what_they_are_named(scene, gallery, frontalizer, tmp
 @pytest.mark.parametrize("stop", [1, 15, 30, 43])
 def test_a_stopped_run_resumes_inside_a_video(stop, best, scene, tmp_path, monkeypatch):
     frontalizer, path = Frontalizer(Settings(best_per_track=best)), film(tmp_path / "a.mp4", scene)
-    frontalizer.pipeline.backend.limits = frontalizer.pipeline.backend.limits.scaled(1 / 8)
+    frontalizer.pipeline.backend.limits = frontalizer.pipeline.backend.limits.scaled(1 / 16)
     write_run(frontalizer, path, tmp_path / "whole", video_out=not best)
 
     def interrupt(_, result):

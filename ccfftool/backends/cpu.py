@@ -29,7 +29,7 @@ Compile = Callable[[ov.Model], ov.CompiledModel]
 class CpuBackend(Backend):
     """Each calling thread runs its own batch, on one core."""
 
-    def __init__(self, exact: bool = False) -> None:
+    def __init__(self, *, exact: bool = False) -> None:
         # A batch's activations stay near the processor's cache.
         self.limits = Limits(photos=64, pixel_bytes=16 << 20, faces=64, canvas_pixels=1 << 17)
         # Once glibc has freed a block this large, it keeps freed pictures' pages for the next ones.
