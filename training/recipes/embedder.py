@@ -7,6 +7,7 @@ three faces of like pose. Profiled frontals add profiles, labelled with the fron
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -24,11 +25,12 @@ from .. import augment, batches, networks
 from ..augment import Rng, pick
 from ..batches import Batch, Samples, stacked
 from ..dataset import SURE, Photo, TrainingSet
-from ..export import placement
+from ..export import export, placement
 from ..layers import Reframe
 from ..networks import EMBEDDER_CROP
 from ..recipe import Recipe, Settings, Update
 from ..recognisers import Teacher
+from ..whitening import whitened
 
 KEPT = Template((80, 80), ((40.0, 36.0), (40.0, 58.0)))  # the student's crop, with room to jitter
 _KEPT_MAP = KEPT.within(VIEW)
@@ -37,6 +39,7 @@ _KEPT_MAP = KEPT.within(VIEW)
 class EmbedderRecipe(Recipe):
     steps, batch, outputs = 5_200, 128, ("embedding",)
     uses, window = 6, 96  # to spread the teacher's cost
+    network: networks.Embedder
 
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
         super().__init__(data, settings)
@@ -77,6 +80,12 @@ class EmbedderRecipe(Recipe):
 
     def sheet(self) -> np.ndarray:
         return batches.sheet(self.inputs[:128], across=16)
+
+    def export(self, run: Path) -> None:
+        named = [photo for photo in self.photos if photo.person]
+        crops = np.array([_as_in_inference(photo) for photo in named])
+        network = whitened(self.network, crops, [photo.person for photo in named])
+        export(network, self.outputs, self.card, run)
 
     def _sample(self, rng: Rng) -> Samples:
         """A view for the teacher, the student's picture of that person, and its flip's chance."""
@@ -122,6 +131,12 @@ def _view_map(photo: Photo) -> np.ndarray:
     landmarks = landmarks_of(photo.faces[0])
     left = photo.mesh.pose[0] < 0 if photo.mesh else geometry.looks_left(landmarks)
     return VIEW.maps(landmarks, left)
+
+
+def _as_in_inference(photo: Photo) -> np.ndarray:
+    landmarks = landmarks_of(photo.faces[0])
+    crop_map = EMBEDDER_CROP.maps(landmarks, geometry.looks_left(landmarks))
+    return augment.cut(photo.pixels, crop_map, EMBEDDER_CROP.size)
 
 
 def _skin(view: np.ndarray) -> np.ndarray:
