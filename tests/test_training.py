@@ -16,7 +16,7 @@ from ccfftool import CcffError, Frontalizer, Settings, geometry, kernels, profil
 from ccfftool.backends.cpu import CpuBackend
 from ccfftool.head import pose_of, rotation
 from ccfftool.models import BUILTIN
-from ccfftool.training import batches, checkpoint, generator, networks, trainer, turned
+from ccfftool.training import batches, checkpoint, flow_net, generator, networks, trainer, turned
 from ccfftool.training.dataset import TrainingSet
 from ccfftool.training.export import OPTIONAL, load_weights
 from ccfftool.training.recipes import RECIPES
@@ -107,7 +107,7 @@ def test_training_refuses_a_folder_of_other_files(tmp_path):
 def test_a_shipped_graph_is_its_torch_network(role, subject):
     network = getattr(generator if role == "generator" else networks, role.title())().eval()
     load_weights(network, BUILTIN / role)
-    template = networks.EMBEDDER_CROP if role == "embedder" else generator.GENERATOR_CROP
+    template = networks.EMBEDDER_CROP if role == "embedder" else flow_net.GENERATOR_CROP
     vertices = subject.turned(np.array([40, 0, 0]))
     vertices = profiler.into_crop(vertices, template.maps(profiler.landmarks(vertices)))
     batch = to_batch([subject.render(vertices, template.size)[0]] * 3).contiguous()
@@ -151,21 +151,21 @@ def test_positive_angles_are_right_up_and_clockwise():
 def test_the_true_flow_undoes_profiling(yaw, subject):
     vertices = subject.turned(np.array([yaw, 5, 0]))
     vertices = profiler.into_crop(
-        vertices, generator.GENERATOR_CROP.maps(profiler.landmarks(vertices))
+        vertices, flow_net.GENERATOR_CROP.maps(profiler.landmarks(vertices))
     )
-    crop = to_batch([subject.render(vertices, generator.GENERATOR_CROP.size)[0]])
+    crop = to_batch([subject.render(vertices, flow_net.GENERATOR_CROP.size)[0]])
     truth = torch.from_numpy(turned.true_flow((None, subject, vertices, None)))[None]
-    error = (generator.Warp(128)(crop, truth[:, :2]) - to_batch([subject.frontal()[0]])).abs()
+    error = (flow_net.Warp(128)(crop, truth[:, :2]) - to_batch([subject.frontal()[0]])).abs()
     assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
     near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 24:26].mean()
     assert near > 0.95 and (far > 0.9 if yaw == 0 else far < 0.1)
 
 
 def test_no_flow_is_a_view_of_the_crop(astronaut, clean):
-    image, crop = np.asarray(astronaut), generator.GENERATOR_CROP
+    image, crop = np.asarray(astronaut), flow_net.GENERATOR_CROP
     batch = kernels.align([image], crop.maps(clean.landmarks)[None], crop.size, kernels.RAW)
     view = kernels.align(
         [image], geometry.VIEW.maps(clean.landmarks)[None], (128, 128), kernels.RAW
     )
-    warped = generator.Warp(128)(torch.from_numpy(batch), torch.zeros(1, 2, 32, 32))
+    warped = flow_net.Warp(128)(torch.from_numpy(batch), torch.zeros(1, 2, 32, 32))
     np.testing.assert_allclose(warped, view, atol=0.02)

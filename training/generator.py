@@ -6,181 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ccfftool.geometry import OVAL_CENTRE, OVAL_RADII, VIEW, Template
-from ccfftool.head import VERTICES
+from ccfftool.geometry import VIEW
 
-from .layers import Merge, Resize, conv, enlarger, head, idle, resampling, stage, together
-
-# A view with more room behind the head, for faces that look right.
-GENERATOR_CROP = Template((160, 128), ((96.0, 54.0), (96.0, 90.0)))
-VIEW_LEFT = int(GENERATOR_CROP.points[0][0] - VIEW.points[0][0])
-FLOW_SIDE = 32
-
-
-def _centres(side: int) -> Tensor:
-    """The centres of `side` cells across a view, in its pixels."""
-    return (torch.arange(side) + 0.5) * VIEW.size[0] / side
-
-
-def places(side: int) -> Tensor:
-    """(side, side, 2): where a frontal face has each cell of its view, in the crop."""
-    centres = _centres(side)
-    return torch.stack(torch.meshgrid(centres + VIEW_LEFT, centres, indexing="xy"), -1)
-
-
-class Warp(nn.Module):
-    """Samples the crop through a flow, into a view of `side` pixels."""
-
-    cells: Tensor  # where a frontal face has each pixel of the view, as a sampling grid
-    unit: Tensor
-    rows: Tensor
-    columns: Tensor  # enlarges a row of x and a row of y, and interleaves them
-
-    def __init__(self, side: int) -> None:
-        super().__init__()
-        unit = 2 / torch.tensor(GENERATOR_CROP.size)
-        enlarge = resampling(FLOW_SIDE, side)
-        columns = torch.einsum("cd,ij->cijd", torch.eye(2), enlarge).reshape(2 * FLOW_SIDE, -1)
-        self.side = side
-        self.register_buffer("cells", (places(side) * unit - 1).flatten(1), persistent=False)
-        self.register_buffer("unit", unit.repeat(side), persistent=False)
-        self.register_buffer("rows", enlarge.T.contiguous(), persistent=False)
-        self.register_buffer("columns", columns, persistent=False)
-
-    def forward(self, crop: Tensor, flow: Tensor) -> Tensor:
-        shift = self.rows @ (flow.transpose(1, 2).flatten(2) @ self.columns)
-        grid = (self.cells + shift.float() * self.unit).view(-1, self.side, self.side, 2)
-        return F.grid_sample(crop.float(), grid, padding_mode="border", align_corners=False)
-
-
-class Seen(NamedTuple):
-    """A flow is (N, 2, 32, 32), in pixels from where a frontal face would have that part."""
-
-    flow: Tensor
-    visible: Tensor  # (N, 1, 32, 32) logits
-    pose: Tensor  # in degrees
-    rough: Tensor  # the first guess at the flow
-    shape: Tensor  # (N, 468, 3): the frontal face, less the mean face
-
-
-class FlowNet(nn.Module):
-    """Predicts the pose, and where each part of the frontal view lies in the crop.
-
-    It takes the crop at half size. The first guess comes from the whole of that. A U-Net then
-    sees the crop warped by it, and corrects it.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.encode = nn.Sequential(
-            conv(3, 32, 2),
-            stage(32, 48, 1),
-            stage(48, 96, 1),
-            conv(96, 128, 2),
-            nn.Flatten(),
-            nn.Linear(128 * 20, 192, bias=False),
-            nn.BatchNorm1d(192),
-            nn.ReLU(),
-        )
-        self.pose = nn.Linear(192, 3)
-        self.guess = nn.Linear(192, 3 * 16 * 16)
-        nn.init.zeros_(self.guess.weight)
-        self.halve, self.enlarge = Resize(GENERATOR_CROP.size, (80, 64)), enlarger(16, FLOW_SIDE)
-        self.warp = Warp(2 * FLOW_SIDE)
-        self.look, self.hint = conv(3, 32, 2, 4), nn.Conv2d(3, 32, 1)
-        self.down = nn.ModuleList([stage(32, 48, 0), stage(48, 80, 1)])
-        self.up = nn.ModuleList([Merge(80, 48), Merge(48, 32)])
-        self.correct = head(32, 3)
-        self.shape = nn.Sequential(nn.Linear(192, 32), nn.Linear(32, 3 * VERTICES))
-        for parameter in self.shape[1].parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, small: Tensor) -> Seen:
-        code = self.encode(small.contiguous(memory_format=torch.channels_last))
-        guess = self.enlarge(self.guess(code).view(-1, 3, 16, 16)).float()
-        rough = guess[:, :2] * 8
-        fine = self.look(self.warp(small, rough.detach())) + self.hint(guess.detach())
-        middle = self.down[0](fine)
-        change = self.correct(self.up[1](self.up[0](self.down[1](middle), middle), fine)).float()
-        pose = self.pose(code).float() * 30
-        shape = self.shape(code).float().view(-1, VERTICES, 3)
-        return Seen(rough + change[:, :2] * 2, guess[:, 2:] + change[:, 2:], pose, rough, shape)
-
-
-def face_radius(side: int) -> Tensor:
-    """(side, side) over a view: 0 in the middle of a typical face, and 1 at its outline."""
-    axis = _centres(side)
-    return torch.hypot(
-        (axis - OVAL_CENTRE[0]) / OVAL_RADII[0], (axis[:, None] - OVAL_CENTRE[1]) / OVAL_RADII[1]
-    )
-
-
-def face_oval(side: int) -> Tensor:
-    """(1, 1, side, side) over a view: 1 on a typical face, fading to 0 just outside it."""
-    return ((1.1 - face_radius(side)) / 0.3).clamp(0, 1)[None, None]
-
-
-def turned_far(pose: Tensor) -> Tensor:
-    """(N, 1, 1, 1): rises from 0 to 1 as the face turns far enough to hide its far cheek's edge.
-
-    It rises fast, because a view that is half mirrored shows two outlines.
-    """
-    return ((pose[:, :1, None, None] - 18.5) / 1.5).clamp(0, 1)
-
-
-class FarSide(nn.Module):
-    """(N, 1, side, side): how far each part of a view must come from the mirror image.
-
-    On a turned face the flow folds over beside the far cheek, and shows a second face there.
-    Below the mouth it reaches background sooner, so the mirrored part widens to the midline.
-    Toward full profile it does so all the way up.
-    """
-
-    cheek: Tensor
-    whole: Tensor
-
-    def __init__(self, side: int) -> None:
-        super().__init__()
-        axis = _centres(side)
-        low = ((axis[:, None] - 92) / 18).clamp(0, 1)
-        cheek = ((axis - (78 - 14 * low)) / (16 - 10 * low)).clamp(0, 1)
-        self.register_buffer("cheek", cheek, persistent=False)
-        self.register_buffer("whole", ((axis - 63) / 6).clamp(0, 1) - cheek, persistent=False)
-
-    def forward(self, pose: Tensor) -> Tensor:
-        profile = ((pose[:, :1, None, None] - 42) / 18).clamp(0, 1)
-        return turned_far(pose) * self.cheek + profile * self.whole
-
-
-class Unsmear(nn.Module):
-    """Limits how far a flow stretches the far cheek, until the mirror image replaces it.
-
-    The true flow spreads the few pixels of that cheek's edge into a smear. This leaves the cheek
-    a little narrow instead.
-    """
-
-    least: Tensor  # the flow's step from each cell to the next
-    blur: Tensor
-    steps: Tensor
-    sums: Tensor
-    across: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        axis = _centres(FLOW_SIDE)
-        stretch = 0.5 + 0.5 * ((axis[1:] - 76) / 24).clamp(0, 1)  # none, from the outline on
-        sums = torch.ones(FLOW_SIDE, FLOW_SIDE).triu()[1:] * (axis[1:, None] > 72)
-        blur = (-(((axis - axis[:, None]) / 9) ** 2)).softmax(1)
-        self.register_buffer("least", (stretch - 1) * axis.diff(), persistent=False)
-        self.register_buffer("blur", blur, persistent=False)
-        self.register_buffer("steps", torch.eye(FLOW_SIDE).diff(dim=1), persistent=False)
-        self.register_buffer("sums", sums, persistent=False)
-        self.register_buffer("across", torch.eye(2)[0].view(2, 1, 1), persistent=False)
-
-    def forward(self, seen: Seen) -> Seen:
-        lack = self.blur @ F.relu(self.least - seen.flow[:, :1] @ self.steps)
-        share = ((22.5 - seen.pose[:, :1, None, None]) / 2.5).clamp(0, 1)
-        return seen._replace(flow=seen.flow + (lack @ self.sums).float() * share * self.across)
+from .flow_net import FLOW_SIDE, FlowNet, Seen, Warp, places
+from .layers import Merge, conv, enlarger, head, idle, stage, together
+from .outline import FarSide, Trim, Unsmear, face_oval, turned_far
 
 
 class Deep(nn.Module):
@@ -261,7 +91,7 @@ class Generator(nn.Module):
         super().__init__()
         side = VIEW.size[0]
         self.flow, self.refiner, self.warp = FlowNet(), Refiner(), Warp(side)
-        self.unsmear = Unsmear()
+        self.mend = nn.Sequential(Unsmear(), Trim())
         self.enlarge, self.twice = enlarger(FLOW_SIDE, side), enlarger(2 * FLOW_SIDE, side)
         self.register_buffer("mirror", torch.eye(side).flip(0), persistent=False)
         self.register_buffer("places", places(FLOW_SIDE).permute(2, 0, 1)[None], persistent=False)
@@ -280,7 +110,7 @@ class Generator(nn.Module):
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
         small = self.flow.halve(crop)
-        seen = self.unsmear(self.flow(small))
+        seen = self.mend(self.flow(small))
         angle = torch.maximum(seen.pose[:, :1].abs(), seen.pose[:, 1:2].abs() * 0.6)[
             ..., None, None
         ]

@@ -18,7 +18,7 @@ from . import augment, turned
 from .augment import Rng, pick
 from .batches import Samples, stacked
 from .dataset import Photo, TrainingSet
-from .generator import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
+from .flow_net import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
 
 _UPPER_LIP, _LOWER_LIP = 13, 14  # vertices
 _LONDON_TURNED = ("london-3quarter", "london-profile")

@@ -16,7 +16,7 @@ from . import augment
 from .augment import Rng
 from .corpus import SCENES
 from .dataset import Photo, TrainingSet
-from .generator import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
+from .flow_net import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
 
 
 class Turned(NamedTuple):

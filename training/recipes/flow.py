@@ -16,7 +16,8 @@ from ..augment import Rng, pick
 from ..batches import Batch, Samples, stacked
 from ..dataset import TrainingSet
 from ..export import placement
-from ..generator import FLOW_SIDE, GENERATOR_CROP, Generator
+from ..flow_net import FLOW_SIDE, GENERATOR_CROP
+from ..generator import Generator
 from ..recipe import Recipe, Settings, Update
 
 CARD = {

@@ -11,13 +11,14 @@ from torch.nn import functional as F
 from ccfftool.errors import CcffError
 from ccfftool.geometry import OVAL_CENTRE, VIEW
 
-from .. import batches, generator, networks
+from .. import batches, networks, outline
 from ..augment import Rng
 from ..batches import Batch, Samples, stacked
 from ..critics import Critic
 from ..dataset import TrainingSet
 from ..export import load_weights
-from ..generator import FLOW_SIDE, Generator
+from ..flow_net import FLOW_SIDE, VIEW_LEFT, places
+from ..generator import Generator
 from ..layers import Reframe
 from ..optimizer import Muon, Optimizer
 from ..recipe import Recipe, Settings, Update
@@ -59,12 +60,12 @@ class GeneratorRecipe(Recipe):
         self.perception = perceptual and Perception(perceptual)
         self.reframe, self.source = Reframe(VIEW, networks.EMBEDDER_CROP), RefinerSamples(data)
 
-        cells = generator.places(FLOW_SIDE) - torch.tensor([generator.VIEW_LEFT, 0])
-        self.register_buffer("oval", generator.face_oval(VIEW.size[0]), False)
-        beside = ((generator.face_radius(VIEW.size[0]) - 1.2) / 0.2).clamp(0, 1)
+        cells = places(FLOW_SIDE) - torch.tensor([VIEW_LEFT, 0])
+        self.register_buffer("oval", outline.face_oval(VIEW.size[0]), False)
+        beside = ((outline.face_radius(VIEW.size[0]) - 1.2) / 0.2).clamp(0, 1)
         self.register_buffer("beside", beside, False)
-        self.far = generator.FarSide(VIEW.size[0])
-        self.register_buffer("radius", generator.face_radius(FLOW_SIDE), False)
+        self.far = outline.FarSide(VIEW.size[0])
+        self.register_buffer("radius", outline.face_radius(FLOW_SIDE), False)
         self.register_buffer("cells", cells, False)
         self.register_buffer("spokes", cells - torch.tensor(OVAL_CENTRE), False)
 
