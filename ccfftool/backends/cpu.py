@@ -36,10 +36,10 @@ class CpuBackend(Backend):
         np.empty(31 << 20, np.uint8)
         self._core = ov.Core()
         self._lanes: list[Lane] = []
-        fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        floats = "bf16" if fast and not exact else "f32"
         # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
         self._int8 = _has_vnni() and not exact
+        fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        floats = "bf16" if fast and self._int8 else "f32"
         self.name = f"cpu (OpenVINO, {'int8 and ' * self._int8}{floats})"
         self._config = {
             "NUM_STREAMS": 1,
