@@ -11,6 +11,7 @@ import typer
 from PIL import Image
 
 from ccfftool import Face, Frontalizer, Settings, detection
+from ccfftool.decoding import decode
 from ccfftool.evaluation import metrics, protocols
 from ccfftool.evaluation.judge import Judge
 from ccfftool.geometry import VIEW_LANDMARKS
@@ -74,10 +75,11 @@ def embeddings(data: Path) -> None:
         faces = central_faces(sample.path for fold in folds for pair in fold for sample in pair[:2])
         columns: dict[Path, np.ndarray] = defaultdict(lambda: np.full((3, 256), np.nan))
         for path, face in faces.items():
-            (view,) = frontalizer.pipeline.embed(
-                Faces(Album([face.view]), np.zeros(1), VIEW_LANDMARKS[None])
-            )[0]
-            vectors = np.array([face.embedding, view, face.embedding + view])
+            (source,), (view,) = frontalizer.pipeline.embed(
+                Faces(Album([decode(path).pixels]), np.zeros(1), face.landmarks[None]),
+                Faces(Album([face.view]), np.zeros(1), VIEW_LANDMARKS[None]),
+            )
+            vectors = np.array([face.embedding, view, source + view])
             columns[path] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         scores = [
             np.array([np.vecdot(columns[a.path], columns[b.path]) for a, b, _ in fold])
@@ -85,9 +87,9 @@ def embeddings(data: Path) -> None:
         ]
         same = [np.array([pair.same for pair in fold]) for fold in folds]
         for k, kind in enumerate(("column", "view", "sum")):
-            print(
-                f"{name}, {kind}: accuracy {metrics.accuracy([s[:, k] for s in scores], same):.2%}"
-            )
+            accuracy = metrics.accuracy([fold[:, k] for fold in scores], same)
+            auc = metrics.auc(np.concatenate(scores)[:, k], np.concatenate(same))
+            print(f"{name}, {kind}: accuracy {accuracy:.2%}, AUC {auc:.2%}")
         own, truth = np.concatenate(scores)[:, 0], np.concatenate(same)
         for cut in (0.25, 0.3, 0.35, 0.4):
             wrong = (~(own[~truth] <= cut)).mean(), (~(own[truth] > cut)).mean()
