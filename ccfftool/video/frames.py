@@ -28,21 +28,33 @@ class Frame(NamedTuple):
     aspect: float  # a pixel's width over its height
 
     def pixels(self) -> np.ndarray:
-        from av.video.reformatter import VideoReformatter
-
-        if not hasattr(_local, "reformatter"):
-            _local.reformatter = VideoReformatter()
         frame = self.decoded
-        width = max(1, round(frame.width * self.aspect))
-        pixels = _local.reformatter.reformat(
-            frame, width, frame.height, "rgb24", threads=1
-        ).to_ndarray()
+        source = (
+            f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
+            f":colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
+        )
+        wanted = source, f"{max(1, round(frame.width * self.aspect))}:{frame.height}"
+        if getattr(_local, "made_for", None) != wanted:
+            _local.graph, _local.made_for = _to_rgb(*wanted), wanted
+        _local.graph.push(frame)
+        pixels = _local.graph.pull().to_ndarray()
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return pixels
         a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # x' = ax + cy, y' = bx + dy
         if abs(b) > abs(a):
             pixels, a, d = pixels.transpose(1, 0, 2), c, b
         return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+def _to_rgb(source: str, size: str) -> Any:
+    """A filter graph reuses its frames. `reformat`'s fragment glibc's heap, by 1 GB at 1080p."""
+    from av.filter import Graph
+
+    graph = Graph()
+    graph.threads = 1
+    steps = ("buffer", source), ("scale", size), ("format", "rgb24"), ("buffersink", None)
+    graph.link_nodes(*(graph.add(name, options) for name, options in steps)).configure()
+    return graph
 
 
 class End(NamedTuple):
