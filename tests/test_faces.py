@@ -69,7 +69,7 @@ def test_a_48_megapixel_photo(height, tmp_path, frontalizer, astronaut, clean):
     photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.jpg", quality=92, exif=exif)
     (face,) = frontalizer.faces(tmp_path)
     assert abs((face.landmarks - (3000, 1000)) / factor - clean.landmarks).mean() < 2
-    assert face.embedding @ clean.embedding > 0.9
+    assert face.embedding @ clean.embedding > 0.8  # a frontal face may be mirrored either way
 
 
 @pytest.fixture(scope="module")
