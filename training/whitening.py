@@ -6,6 +6,7 @@ covariance normalisation, folded into the last layers, so it costs nothing at in
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,8 @@ def fit(vectors: Tensor, people: Sequence[str]) -> tuple[Tensor, Tensor]:
 def whitened(network: Embedder, crops: np.ndarray, people: Sequence[str]) -> Embedder:
     """A copy, fitted to uint8 (N, 64, 64, 3) crops. It is unchanged if too few share a person."""
     network = copy.deepcopy(network).eval()
-    _, linear, norm = network.project.children()
+    layers: Any = network.project
+    _, linear, norm = layers
     if len(people) - len(set(people)) < linear.out_features:
         return network
     parts = torch.from_numpy(crops).to(linear.weight.device).split(64)
