@@ -146,6 +146,15 @@ def test_files_that_are_not_what_they_are_named(scene, gallery, frontalizer, tmp
     assert write_run(frontalizer, gallery, tmp_path / "out").total == 3
 
 
+def test_an_unsupported_colour_space_costs_only_its_video(frontalizer, gallery, tmp_path):
+    with av.open(gallery / "odd.mp4", "w") as file:
+        stream = file.add_stream("libx264", 25, {"x264-params": "colormatrix=YCgCo"})
+        file.mux(stream.encode(av.VideoFrame(640, 480, "yuv420p")) + stream.encode(None))
+    summary = write_run(frontalizer, gallery, tmp_path / "out")
+    assert (summary.faces, summary.errors) == (3, 1)
+    assert "colour space" in assert_whole(tmp_path / "out").set_index("source").error["odd.mp4"]
+
+
 @pytest.mark.parametrize("best", [False, True])
 @pytest.mark.parametrize("stop", [1, 15, 30, 43])
 def test_a_stopped_run_resumes_inside_a_video(stop, best, scene, tmp_path, monkeypatch):

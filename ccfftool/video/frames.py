@@ -86,10 +86,20 @@ def _is_video(content: object) -> bool:
     return True
 
 
+def _check_colours(frame: Frame) -> None:
+    """Here a failure costs only this video. In a worker it would stop the job."""
+    import av
+
+    try:
+        frame.pixels()
+    except av.FFmpegError as error:
+        raise PhotoError("FFmpeg cannot convert the video's colour space to RGB") from error
+
+
 def _frames(path: str) -> Iterator[Frame]:
     import av
 
-    number, fault, reached = 0, None, 0.0
+    number, fault, reached, colours = 0, None, 0.0, None
     try:
         with (
             open(path, "rb") as file,
@@ -120,7 +130,10 @@ def _frames(path: str) -> Iterator[Frame]:
                 except av.InvalidDataError as error:  # later frames may still decode
                     fault, frames = fault or error.strerror, []
                 for frame in frames:
-                    yield Frame(frame, number, frame.time, aspect)
+                    shown = Frame(frame, number, frame.time, aspect)
+                    if colours != (colours := frame.colorspace):
+                        _check_colours(shown)
+                    yield shown
                     number += 1
             promised = (container.duration or 0) / av.time_base
             if (
