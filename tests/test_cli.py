@@ -56,7 +56,7 @@ def under_way(job, out):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
-            while len(list(out.glob("faces/*.jpg"))) < 20:
+            while len(list(out.glob("faces/*.jpg"))) < 80:  # so that a whole batch is done
                 assert process.poll() is None
                 time.sleep(0.005)
             yield process
