@@ -75,6 +75,7 @@ def embeddings(data: Path) -> None:
         faces = central_faces(sample.path for fold in folds for pair in fold for sample in pair[:2])
         columns: dict[Path, np.ndarray] = defaultdict(lambda: np.full((3, 256), np.nan))
         for path, face in faces.items():
+            # The source goes first, because it decides whether the view is mirrored.
             (source,), (view,) = frontalizer.pipeline.embed(
                 Faces(Album([decode(path).pixels]), np.zeros(1), face.landmarks[None]),
                 Faces(Album([face.view]), np.zeros(1), VIEW_LANDMARKS[None]),
@@ -86,11 +87,12 @@ def embeddings(data: Path) -> None:
             for fold in folds
         ]
         same = [np.array([pair.same for pair in fold]) for fold in folds]
+        pooled, truth = np.concatenate(scores), np.concatenate(same)
         for k, kind in enumerate(("column", "view", "sum")):
             accuracy = metrics.accuracy([fold[:, k] for fold in scores], same)
-            auc = metrics.auc(np.concatenate(scores)[:, k], np.concatenate(same))
+            auc = metrics.auc(pooled[:, k], truth)
             print(f"{name}, {kind}: accuracy {accuracy:.2%}, AUC {auc:.2%}")
-        own, truth = np.concatenate(scores)[:, 0], np.concatenate(same)
+        own = pooled[:, 0]
         for cut in (0.25, 0.3, 0.35, 0.4):
             wrong = (~(own[~truth] <= cut)).mean(), (~(own[truth] > cut)).mean()
             print(f"{name}, at {cut}: false matches {wrong[0]:.2%}, missed matches {wrong[1]:.2%}")

@@ -131,8 +131,9 @@ def _frames(path: str) -> Iterator[Frame]:
                     fault, frames = fault or error.strerror, []
                 for frame in frames:
                     shown = Frame(frame, number, frame.time, aspect)
-                    if colours != (colours := frame.colorspace):
+                    if frame.colorspace != colours:
                         _check_colours(shown)
+                        colours = frame.colorspace
                     yield shown
                     number += 1
             promised = (container.duration or 0) / av.time_base
