@@ -64,11 +64,15 @@ def tilt(landmarks: np.ndarray) -> np.ndarray:
     return np.angle((axis[..., 1] - axis[..., 0]) * -1j)
 
 
-def looks_left(landmarks: np.ndarray) -> np.ndarray:
-    """Whether the nose lies to the picture's left of the eye-to-mouth axis."""
+def nose_offset(landmarks: np.ndarray) -> np.ndarray:
+    """How far the nose lies to the right of the eye-to-mouth axis, in lengths of that axis."""
     axis = _complex(midpoints(landmarks))
     nose = _complex(landmarks[..., 2, :]) - axis[..., 0]
-    return (nose * (axis[..., 1] - axis[..., 0]).conj()).imag > 0
+    return -(nose / (axis[..., 1] - axis[..., 0])).imag
+
+
+def looks_left(landmarks: np.ndarray) -> np.ndarray:
+    return nose_offset(landmarks) < 0
 
 
 def turned_box(boxes: np.ndarray, maps: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from ccfftool.training import batches, checkpoint, flow_net, generator, networks
 from ccfftool.training.dataset import TrainingSet
 from ccfftool.training.export import OPTIONAL, load_weights
 from ccfftool.training.recipes import RECIPES
-from ccfftool.training.recipes.detector import encode
+from ccfftool.training.recognisers import embedder_of
+from ccfftool.training.scene_samples import encode
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +106,10 @@ def test_training_refuses_a_folder_of_other_files(tmp_path):
 
 @pytest.mark.parametrize("role", ["detector", "embedder", "generator"])
 def test_a_shipped_graph_is_its_torch_network(role, subject):
-    network = getattr(generator if role == "generator" else networks, role.title())().eval()
+    kinds = {"detector": networks.Detector, "generator": generator.Generator}
+    network = kinds.get(role, lambda: embedder_of("builtin"))().eval()
     load_weights(network, BUILTIN / role)
-    template = networks.EMBEDDER_CROP if role == "embedder" else flow_net.GENERATOR_CROP
+    template = network.crop if role == "embedder" else flow_net.GENERATOR_CROP
     vertices = subject.turned(np.array([40, 0, 0]))
     vertices = profiler.into_crop(vertices, template.maps(profiler.landmarks(vertices)))
     batch = to_batch([subject.render(vertices, template.size)[0]] * 3).contiguous()

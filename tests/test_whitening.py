@@ -18,16 +18,16 @@ def test_an_axis_that_varies_within_people_counts_for_less():
 def test_it_is_folded_into_a_copy_of_the_network():
     torch.manual_seed(0)
     crops = (
-        np.random.default_rng(0).integers(0, 256, (270, 4, 4, 3), "B").repeat(16, 1).repeat(16, 2)
+        np.random.default_rng(0).integers(0, 256, (270, 4, 4, 3), "B").repeat(32, 1).repeat(32, 2)
     )
     people, given = list("abc") * 90, batches.pictures(torch.from_numpy(crops))
     network = networks.Embedder()
     network(given[:32])  # so that its norms hold something
-    before = network.eval()(given)
+    before = network.eval()(given)[0]
     centre, matrix = whitening.fit(before, people)
     wanted = (before - centre) @ matrix
-    folded = whitening.whitened(network, crops, people)(given)
+    folded = whitening.whitened(network, crops, people)(given)[0]
     assert (folded - wanted).norm() < 1e-3 * wanted.norm()
     unfitted = whitening.whitened(network, crops[:9], people[:9])
     for same in (network, unfitted):
-        np.testing.assert_allclose(same(given[:4]), before[:4], atol=1e-5)
+        np.testing.assert_allclose(same(given[:4])[0], before[:4], atol=1e-5)

@@ -63,14 +63,20 @@ def recolour(image: np.ndarray, change: tuple[np.ndarray, np.ndarray]) -> np.nda
     return cv2.LUT(cv2.transform(image, change[0]), change[1])
 
 
-def degrade(rng: Rng, image: np.ndarray, most: float) -> np.ndarray:
-    """As if shot up to `most` times smaller and saved as a JPEG."""
-    scale = 1 / rng.uniform(1, most)
+def degrade(rng: Rng, image: np.ndarray, most: float, least: float = 1) -> np.ndarray:
+    """As if shot from `least` to `most` times smaller and saved as a JPEG."""
+    scale = 1 / rng.uniform(least, most)
     small = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 96))])[1]
     decoded = cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
     assert decoded is not None
     return cv2.resize(decoded, image.shape[1::-1])
+
+
+def darken(rng: Rng, image: np.ndarray, least: float) -> np.ndarray:
+    """Underexposed to as little as `least` of its brightness, with a sensor's noise."""
+    noise = rng.standard_normal(image.shape, np.float32) * rng.uniform(0, 2)
+    return (image * np.float32(log_uniform(rng, least, 0.4)) + noise).clip(0, 255).astype(np.uint8)
 
 
 def blend(over: np.ndarray, under: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -87,10 +93,15 @@ def inside(photo: kernels.Size, crop_map: np.ndarray, size: kernels.Size) -> np.
 
 
 def occlude(
-    rng: Rng, image: np.ndarray, at: np.ndarray, size: float, scenes: Sequence[Photo]
+    rng: Rng,
+    image: np.ndarray,
+    at: np.ndarray,
+    size: float,
+    scenes: Sequence[Photo],
+    most_stretch: float = 3,
 ) -> np.ndarray:
     """Put a blot or a bar of about `size` pixels over the point `at`."""
-    mask, stretch = np.zeros(image.shape[:2], np.float32), log_uniform(rng, 1, 3)
+    mask, stretch = np.zeros(image.shape[:2], np.float32), log_uniform(rng, 1, most_stretch)
     angle = rng.normal(0, 12) if rng.random() < 0.5 else rng.uniform(0, 180)
     cv2.ellipse(mask, (at.tolist(), (size * stretch, size / stretch), angle), (1.0,), -1)
     if rng.random() < 0.5:

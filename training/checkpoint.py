@@ -47,6 +47,12 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
     return facts, groups
 
 
+def holds_small_embedder(run: Path) -> bool:
+    """A run goes on with the embedder that it began with, whichever is built in today."""
+    state = read(run / FILE)[1]["state"] if (run / FILE).exists() else {}
+    return any(k.endswith("project.1.weight") and v.shape == (256, 3072) for k, v in state.items())
+
+
 def restore(
     path: Path, facts: dict[str, Any], recipe: nn.Module, optimizers: dict[str, Optimizer]
 ) -> int:

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccfftool.errors import CcffError
+from ccfftool.evaluation import protocols
 from ccfftool.evaluation.protocols import LFW_VALIDATION, LONDON_VALIDATION, POINTING_NAME, lfw
 
 CFP_LAST_TRAINING, POINTING_LAST_TRAINING = 300, 12
 FIRST_OBJECT = "n02666196"  # ImageNet's classes before this one are animals
 SCENES = ("street", "bsds", "imagenet", "animals")  # whole scenes; the other sets are portraits
+# These show well-known people without their names, so any photo may be of a validation person.
+UNNAMED = ("celeba", "celeba256", "celeba-people", "aflw")
+MOST_PER_GROUP = 300  # of the generated portraits of one sex and ethnicity: 77% are labelled white
 
 
 @dataclass(frozen=True)
@@ -67,3 +71,22 @@ def training_photos(root: Path) -> Iterator[Entry]:
     for collection in ("celeba", "aflw", "street", "bsds"):
         for path in _photos(root / collection):
             yield Entry(path, collection)
+    for path in _photos(root / "celeba256"):
+        if not path.stem.endswith("0"):
+            yield Entry(path, "celeba256")
+    for path in _photos(root / "celeba-people"):
+        yield Entry(path, "celeba-people", path.parent.name)
+    for group in sorted((root / "generated/images").glob("*/*/")):
+        for path in _photos(group)[:MOST_PER_GROUP]:
+            yield Entry(path, "synthetic")
+    for path in (*_photos(root / "tpdne"), *sorted((root / "faker").glob("*/512/*.jpg"))):
+        yield Entry(path, "synthetic")
+
+
+def validation_portraits(root: Path) -> list[Path]:
+    """A photo of each of LFW's validation people, and three frontal ones of each of CFP's."""
+    folds = lfw(root / "lfw", LFW_VALIDATION)
+    people = {sample.path.parent: sample.path for fold in folds for p in fold for sample in p[:2]}
+    folds = protocols.cfp(root / "cfp", protocols.CFP_VALIDATION, "FP")
+    folders = {pair.first.path.parent for fold in folds for pair in fold}
+    return [*people.values(), *(path for one in sorted(folders) for path in _photos(one)[:3])]

@@ -52,11 +52,11 @@ class Halves(nn.Module):
 
 
 class Critic(nn.Module):
-    def __init__(self, texture_widths: Sequence[int] = ()) -> None:
+    def __init__(self, feature_widths: Sequence[int], texture_widths: Sequence[int] = ()) -> None:
         super().__init__()
         self.pixels = _patches(3, 16, 48, 96, 96, kernel=4, stride=2)
-        self.parts = _patches(64, 64, 96, kernel=4, stride=2)
-        self.whole = _patches(128, 96, kernel=3, stride=1)
+        self.parts = _patches(feature_widths[1], 64, 96, kernel=4, stride=2)
+        self.whole = _patches(feature_widths[2], 96, kernel=3, stride=1)
         self.halves = Halves()
         self.textures = nn.ModuleList(
             _patches(width, *[96] * (3 - n), kernel=4, stride=2)

@@ -24,8 +24,8 @@ from ccfftool.kernels import Normalization
 from ccfftool.models import CARD, FORMAT, GRAPH, INT8_GRAPH
 
 _HALF = ".half"
-# Stored generators may lack these parts. Each starts as a part that changes nothing.
-OPTIONAL = re.compile(r"\b(flow\.shape|refiner\.deep|critic\.halves|critic\.textures)\.")
+# Stored runs may lack these parts. Each starts as a part that changes nothing.
+OPTIONAL = re.compile(r"\b(flow\.shape|refiner\.deep|critic\.halves|critic\.textures|adapters)\.")
 
 
 def placement(template: Template) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Settings:
     device: str = "auto"
     workers: int | None = None  # processes that make samples
     options: dict[str, Any] = field(default_factory=dict)  # changes to the recipe's `defaults`
+    small_embedder: bool = False  # the run's checkpoint holds a networks.SmallEmbedder
 
 
 class Recipe(nn.Module, ABC):
@@ -86,6 +87,10 @@ class Recipe(nn.Module, ABC):
 
     def export(self, run: Path) -> None:
         export.export(self.network, self.outputs, self.card, run)
+
+    def finish(self, run: Path) -> None:
+        """The last export, which may do what is too slow to do on the way."""
+        self.export(run)
 
 
 def kept_losses(weights: dict[str, float], without: Sequence[str]) -> dict[str, float]:

@@ -1,8 +1,12 @@
 """Trained networks that serve in a loss: recognisers, the identity teacher and a ResNet-18."""
 
 import json
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, ClassVar
 
+import onnx
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -17,24 +21,37 @@ from ccfftool.torch_graph import TorchGraph
 from .backbones import NETWORKS, resnet_blocks
 from .export import load_weights
 from .layers import Reframe
-from .networks import Embedder, Staged
+from .networks import TEACHER_CROP, Embedder, SmallEmbedder, Staged
 
-TEACHER_CROP = Template((128, 128), ((64.0, 59.1), (64.0, 105.6)))  # reid-retail-0095's
+if TYPE_CHECKING:
+    from ccfftool.backends.cpu import CpuNetwork
+
+
+def embedder_of(folder: str | Path) -> Staged:
+    """The kind of network in a folder that the embedder's recipe wrote, without its weights."""
+    small = models.find("embedder", folder).convention.template == SmallEmbedder.crop
+    return SmallEmbedder() if small else Embedder()
 
 
 class Recogniser(nn.Module):
     """A trained recogniser's features of crops that are framed by `given`. It starts frozen."""
 
-    def __init__(self, name: str | Path, given: Template) -> None:
+    def __init__(self, name: str | Path, given: Template, small: bool = False) -> None:
+        """With `small`, a checkpoint is about to fill it with a SmallEmbedder."""
         super().__init__()
         model = models.find("embedder", name)
         card = model.graph.with_name(models.CARD)
         if model.graph.name != models.GRAPH or not card.is_file():
             raise CcffError(f"{name} cannot serve in a loss: give builtin or a training run")
         about = json.loads(card.read_bytes()).get("network")
-        self.network: Staged = NETWORKS[about["name"]](about["width"]) if about else Embedder()
-        load_weights(self.network, model.graph.parent)
-        self.reframe = Reframe(given, model.convention.template)
+        self.network: Staged
+        if small:
+            self.network, crop = SmallEmbedder(), SmallEmbedder.crop
+        else:
+            self.network = NETWORKS[about["name"]](about["width"]) if about else embedder_of(name)
+            load_weights(self.network, model.graph.parent)
+            crop = model.convention.template
+        self.reframe = Reframe(given, crop)
         self.eval().requires_grad_(False)
 
     def forward(self, crops: Tensor) -> list[Tensor]:
@@ -64,6 +81,39 @@ class Teacher(nn.Module):
 
     def forward(self, views: Tensor, jitter: float = 0) -> Tensor:
         return self.graph((self.reframe(views, jitter) + 1) * 127.5)[0].float()
+
+
+class TeacherFeatures(nn.Module):
+    """reid-retail-0095's last map at strides 4, 8 and 16, then its embedding, of its own crop."""
+
+    MAPS: ClassVar[dict[str, int]] = {"t238": 64, "t538": 128, "t666": 128}  # name: channels
+
+    def __init__(self, graph: Path) -> None:
+        super().__init__()
+        self._model = model = graphs.read(graph)
+        if not self.MAPS.keys() <= {name for node in model.graph.node for name in node.output}:
+            raise CcffError(f"{graph} is not reid-retail-0095: it lacks {', '.join(self.MAPS)}")
+        for place, name in enumerate(self.MAPS):
+            described = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+            model.graph.output.insert(place, described)
+        self.graph = TorchGraph(model)
+
+    @cached_property
+    def _on_cpu(self) -> "CpuNetwork":
+        """OpenVINO runs depthwise convolutions several times faster than torch does."""
+        from ccfftool.backends.cpu import CpuBackend  # the GPU checks train without OpenVINO
+
+        with TemporaryDirectory() as scratch:
+            onnx.save(self._model, path := Path(scratch, models.GRAPH))
+            return CpuBackend().compile(path)
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        """`pixels` is uint8 (N, 128, 128, 3)."""
+        rgb = pixels.permute(0, 3, 1, 2).float()
+        if not rgb.is_cuda:
+            return [torch.from_numpy(x) for x in self._on_cpu(rgb.contiguous().numpy()).values()]
+        with torch.autocast("cuda", torch.float16):
+            return self.graph(rgb)
 
 
 class Perception(nn.Module):

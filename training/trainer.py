@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def train(kind: type[Recipe], settings: Settings, run: Path) -> None:
         raise CcffError(f"{run} holds other files: train into a new folder")
     with joined(settings.device) as team, ExitStack() as stack:
         torch.manual_seed(settings.seed)
+        settings = replace(settings, small_embedder=checkpoint.holds_small_embedder(run))
         recipe = kind(TrainingSet.load(settings.data), settings)
         if settings.init and not path.exists():
             recipe.start_from(settings.init)
@@ -80,7 +82,7 @@ def train(kind: type[Recipe], settings: Settings, run: Path) -> None:
 
 def finish(recipe: Recipe, batches: Iterator[Batch], run: Path) -> None:
     """Make the run a model folder."""
-    recipe.export(run)
+    recipe.finish(run)
     if recipe.quantized:
         quantize(run, _calibration(recipe, batches))
 

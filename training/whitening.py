@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .batches import pictures
-from .networks import Embedder
+from .networks import Staged
 
 MOST_PHOTOS = 14  # a person with more has no more weight
 
@@ -33,15 +33,15 @@ def fit(vectors: Tensor, people: Sequence[str]) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def whitened(network: Embedder, crops: np.ndarray, people: Sequence[str]) -> Embedder:
-    """A copy, fitted to uint8 (N, 64, 64, 3) crops. It is unchanged if too few share a person."""
+def whitened(network: Staged, crops: np.ndarray, people: Sequence[str]) -> Staged:
+    """A copy, fitted to uint8 (N, H, W, 3) crops. It is unchanged if too few share a person."""
     network = copy.deepcopy(network).eval()
     layers: Any = network.project
-    _, linear, norm = layers
+    *_, linear, norm = layers
     if len(people) - len(set(people)) < linear.out_features:
         return network
     parts = torch.from_numpy(crops).to(linear.weight.device).split(64)
-    vectors = torch.cat([network(pictures(part)) for part in parts]).cpu()
+    vectors = torch.cat([network.features(pictures(part))[-1] for part in parts]).cpu()
     centre, matrix = fit(vectors, people)
     network.cpu()
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()

@@ -55,7 +55,8 @@ class CcffGanRecipe(Recipe):
             "input": PLACE,
             "output": PLACE,
         }
-        self.faces, self.recogniser = Faces(data, FACE_96), Recogniser(o["recogniser"], FACE_96)
+        self.faces = Faces(data, FACE_96)
+        self.recogniser = Recogniser(o["recogniser"], FACE_96, settings.small_embedder)
         self.network, self.discriminator = ToFront(Generator(o["width"])), Discriminator(o["width"])
         self.rates = {"network": o["rate"], "discriminator": o["rate"]}
         if not self.paired_only:

@@ -95,7 +95,10 @@ class FfGanRecipe(Recipe):
         }
         self.network = ToFront(self.labels.counts, o["width"])
         self.discriminator = Discriminator(o["width"])
-        self.recogniser = Recogniser(o["recogniser"], FACE_100).requires_grad_(True)
+        small = settings.small_embedder or bool(
+            settings.init and checkpoint.holds_small_embedder(settings.init)
+        )
+        self.recogniser = Recogniser(o["recogniser"], FACE_100, small).requires_grad_(True)
         self.classifier = self._imprinted()
         parts = (
             "network.regressor",

@@ -11,18 +11,16 @@ from torch.nn import functional as F
 from ccfftool.errors import CcffError
 from ccfftool.geometry import OVAL_CENTRE, VIEW
 
-from .. import batches, networks, outline
+from .. import batches, outline
 from ..augment import Rng
 from ..batches import Batch, Samples, stacked
 from ..critics import Critic
 from ..dataset import TrainingSet
-from ..export import load_weights
 from ..flow_net import FLOW_SIDE, VIEW_LEFT, places
 from ..generator import Generator
-from ..layers import Reframe
 from ..optimizer import Muon, Optimizer
 from ..recipe import Recipe, Settings, Update
-from ..recognisers import Perception, Teacher
+from ..recognisers import Perception, Recogniser, Teacher
 from ..refiner_samples import RefinerSamples
 from .flow import CARD
 
@@ -52,13 +50,14 @@ class GeneratorRecipe(Recipe):
             )
         second, perceptual = self.options["second_teacher"], self.options["perceptual"]
         self.rates = {"network.refiner": 1.2e-3, "critic": 6e-4}
-        self.network, self.critic = Generator(), Critic(Perception.WIDTHS if perceptual else ())
+        recogniser = Recogniser(settings.teacher, VIEW, settings.small_embedder)
+        self.recogniser, self.reframe = recogniser.network, recogniser.reframe
+        self.network = Generator()
+        self.critic = Critic(self.recogniser.widths, Perception.WIDTHS if perceptual else ())
         self.network.flow.eval().requires_grad_(False)
-        self.recogniser = networks.Embedder().eval().requires_grad_(False)
-        load_weights(self.recogniser, settings.teacher)
         self.teacher = second and Teacher(second)
         self.perception = perceptual and Perception(perceptual)
-        self.reframe, self.source = Reframe(VIEW, networks.EMBEDDER_CROP), RefinerSamples(data)
+        self.source = RefinerSamples(data)
 
         cells = places(FLOW_SIDE) - torch.tensor([VIEW_LEFT, 0])
         self.register_buffer("oval", outline.face_oval(VIEW.size[0]), False)
