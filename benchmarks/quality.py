@@ -79,7 +79,7 @@ def embeddings(data: Path) -> None:
             (source,), (view,) = frontalizer.pipeline.embed(
                 Faces(Album([decode(path).pixels]), np.zeros(1), face.landmarks[None]),
                 Faces(Album([face.view]), np.zeros(1), VIEW_LANDMARKS[None]),
-            )
+            ).vectors
             vectors = np.array([face.embedding, view, source + view])
             columns[path] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         scores = [

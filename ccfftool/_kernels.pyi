@@ -58,3 +58,6 @@ def vote(
 def rasterize(
     vertices: ArrayLike, triangles: ArrayLike, height: int, width: int, /
 ) -> np.ndarray: ...
+def tone_map(
+    pixels: ArrayLike, linear: ArrayLike, gain: ArrayLike, matrix: ArrayLike, coded: ArrayLike, /
+) -> np.ndarray: ...

@@ -20,12 +20,17 @@ import ray
 
 T = TypeVar("T")
 PER_GPU, RETRIES = 8, 3
+FIRST_SECONDS, REST_SECONDS = 120, 15  # the waits for one worker to start, and then for the others
+log = logging.getLogger("ccfftool")
 
 
 class Worker:
     def __init__(self, settings: Settings, backend: BackendName, digests: dict[str, str]) -> None:
         self._opening = settings, backend, digests
         self._pipeline: Pipeline | None = None
+
+    def ready(self) -> None:
+        """Returns once the cluster has found this worker a place."""
 
     def do(self, work: Callable[[Pipeline, list[Item]], T], items: list[Item]) -> T:
         if self._pipeline is None:
@@ -59,10 +64,27 @@ class Cluster:
         )(Worker)
         self._pipeline = frontalizer.pipeline
         self._idle: SimpleQueue[Any] = SimpleQueue()
-        for _ in range(self.size):
-            self._idle.put(
-                kind.remote(frontalizer.settings.anchored(), backend, frontalizer.digests())
+        opening = frontalizer.settings.anchored(), backend, frontalizer.digests()
+        starting = [self._start(kind.remote(*opening)) for _ in range(self.size)]
+        if not ray.wait(starting, num_returns=1, timeout=FIRST_SECONDS)[0]:
+            raise CcffError(
+                f"the Ray cluster placed no worker in {FIRST_SECONDS} s: other jobs hold its CPUs"
             )
+        started, _ = ray.wait(starting, num_returns=self.size, timeout=REST_SECONDS)
+        if len(started) == self.size:
+            log.info("Ray workers: %d", self.size)
+        else:
+            log.warning(
+                "Ray workers: %d of %d. The others will join if the cluster finds room",
+                len(started),
+                self.size,
+            )
+
+    def _start(self, worker: Any) -> Any:
+        """A worker is given batches only once it has a place."""
+        ready = worker.ready.remote()
+        ready.future().add_done_callback(lambda _: self._idle.put(worker))
+        return ready
 
     def do(self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
         if not can_travel(items):

@@ -18,8 +18,9 @@ from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from .archives import Member
 from .errors import CcffError
-from .inputs import Item, Member
+from .inputs import Item
 from .pipeline import Pipeline
 
 T = TypeVar("T")

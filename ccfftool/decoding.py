@@ -3,22 +3,24 @@
 import functools
 import io
 import struct
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from . import hdr
+from .archives import Member
 from .errors import PhotoError
-from .inputs import Member
+from .kernels import Size
 from .lanes import Array
 
-MAX_PIXELS, MAX_MEMBER_BYTES = 150_000_000, 512 << 20
-FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF")
+MAX_PIXELS = 150_000_000
+FORMATS: tuple[str, ...] = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM", "JPEG2000")
 _TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -53,24 +55,45 @@ def from_array(array: Array) -> Picture:
     return Picture(array)
 
 
-def decode(
-    path: str | Path | Member, may_shrink: Callable[[int], float] = lambda long_side: 1
-) -> Picture:
+def from_image(image: Image.Image) -> np.ndarray:
+    """The pixels of a picture that Pillow holds, as its file would give them."""
+    with _explained():
+        _check_size(image)
+        image.load()
+        return np.asarray(_to_srgb(_upright(image)))
+
+
+def decode(path: str | Path | Member, may_shrink: Callable[[Size], float] = lambda _: 1) -> Picture:
     """A JPEG decodes faster at 1/2, 1/4 or 1/8 scale: `may_shrink` gives the most allowed."""
+    with _explained(), _opened(path) as file:
+        if not file.read(1):
+            raise PhotoError("the file is empty")
+        image: Image.Image = Image.open(file, formats=FORMATS)
+        _check_size(image)
+        long_side = max(image.size)
+        if (factor := may_shrink(image.size)) >= 2:
+            image.draft(
+                None, (max(1, int(image.width / factor)), max(1, int(image.height / factor)))
+            )
+        deep_colour = _has_deep_colour(image)
+        image.load()
+        # Pillow keeps only the high byte of each colour, in which 12 bits leave 16 at the most.
+        if deep_colour and np.asarray(image)[..., :3].max() <= 16:
+            image = _from_low_bits(image, file)
+        if image.format == "AVIF" and "HEIF" in FORMATS:  # Pillow does not say if it is HDR
+            image.info["nclx_profile"] = pillow_heif.open_heif(file).info.get("nclx_profile")
+        return Picture(np.asarray(_to_srgb(_upright(image))), long_side / max(image.size))
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise PhotoError(f"{_TOO_LARGE}: it is {image.width} x {image.height}")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        with _opened(path) as file:
-            if not file.read(1):
-                raise PhotoError("the file is empty")
-            image = Image.open(file, formats=FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                raise PhotoError(f"{_TOO_LARGE}: it is {image.width} x {image.height}")
-            long_side = max(image.size)
-            if (factor := may_shrink(long_side)) >= 2:
-                image.draft(
-                    None, (max(1, int(image.width / factor)), max(1, int(image.height / factor)))
-                )
-            image.load()
-            return Picture(np.asarray(_to_srgb(_upright(image))), long_side / max(image.size))
+        yield
     except (PhotoError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -84,15 +107,36 @@ def decode(
 
 
 def _opened(path: str | Path | Member) -> BinaryIO:
-    if not isinstance(path, Member):
-        return open(path, "rb")
-    if path.size > MAX_MEMBER_BYTES:
-        raise PhotoError(
-            f"it is over the limit of {MAX_MEMBER_BYTES >> 20} MB for a photo in a tar file"
-        )
-    with open(path.path, "rb") as shard:
-        shard.seek(path.offset)
-        return io.BytesIO(shard.read(path.size))
+    return io.BytesIO(path.read()) if isinstance(path, Member) else open(path, "rb")
+
+
+def _has_deep_colour(image: Any) -> bool:
+    """Whether a file that is not yet loaded may have 16 bits for each of several channels."""
+    if image.format not in ("PNG", "TIFF", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA"):
+        return False
+    layout = str(image.tile[0].args)
+    return ";16" in layout or "65535" in layout or image.format == "JPEG2000"
+
+
+def _from_low_bits(image: Image.Image, file: BinaryIO) -> Image.Image:
+    import cv2  # it is slow to import
+
+    file.seek(0)
+    flags = cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH
+    if image.format != "TIFF":  # Pillow has turned a TIFF upright, and no other
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION
+    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
+    assert values is not None, "OpenCV cannot read its 16-bit pixels"
+    reduced = Image.fromarray(_eight_bits(values[..., ::-1]))
+    reduced.info = image.info
+    return reduced
+
+
+def _eight_bits(values: np.ndarray) -> np.ndarray:
+    """Cameras put 8, 10 or 12 bits in the low end of 16, and files seldom say so."""
+    top = values.max()
+    bits = next(bits for bits in (8, 10, 12, 16) if int(top) < 1 << bits)
+    return (values >> (bits - 8)).astype(np.uint8)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -105,13 +149,17 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def _to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
-    if image.mode in ("I", "F"):
+    colours = image.info.get("nclx_profile") or {}
+    if image.mode in ("I", "F") and (image.mode, image.format) != ("I", "PPM"):  # a PGM's is 16-bit
         raise PhotoError("signed, 32-bit and floating-point pixels have no fixed range")
-    if image.mode.startswith("I;16"):  # convert() would clip these to 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith("I"):  # convert() would clip these to 255
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    if (transfer := colours.get("transfer_characteristics")) in (hdr.PQ, hdr.HLG):
+        values = np.asarray(image.convert("RGB")) * np.uint16(257)
+        return Image.fromarray(hdr.tone_mapped(values, transfer, colours["color_primaries"], False))
     if profile and (transform := _transform(profile, image.mode)):
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -11,3 +11,14 @@ class PhotoError(CcffError):
 
 class Unsupported(CcffError):
     """This back end cannot run here, or cannot run this model. Another one may."""
+
+
+def cause_of(error: Exception) -> str:
+    """The words for an input's `error` row, whatever went wrong with it."""
+    if isinstance(error, PhotoError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for it"
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot read it: {error.strerror}"
+    return f"it could not be processed: {type(error).__name__}: {error}"

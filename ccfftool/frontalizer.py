@@ -1,5 +1,6 @@
 """The Python API: chooses a back end, and spreads batches of photos over the workers."""
 
+import io
 import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -8,20 +9,22 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import numpy as np
+from PIL import Image
 
-from . import inputs, models, scheduling
+from . import decoding, inputs, models, scheduling
+from .archives import ARCHIVES
 from .backends.choice import FASTEST_FIRST, BackendName, obstacle, open_backend
 from .crew import Crew
 from .errors import PhotoError, Unsupported
-from .inputs import PHOTOS, SHARD, VIDEOS, Item, PathLike, Walker
+from .inputs import PHOTOS, VIDEOS, Item, PathLike, Walker
 from .pipeline import Pipeline
 from .results import Face, Result, Settings
 from .video.frames import End, Frame, unrolled
 from .video.tracking import Tracker
 
-Input = PathLike | np.ndarray | Any  # or any array with __cuda_array_interface__
+Input = PathLike | np.ndarray | Image.Image | Any  # or any array with __cuda_array_interface__
 T = TypeVar("T")
-EVERYTHING = Walker((*PHOTOS, *VIDEOS, SHARD))
+EVERYTHING = Walker((*PHOTOS, *VIDEOS, *ARCHIVES))
 log = logging.getLogger("ccfftool")
 
 
@@ -62,6 +65,8 @@ class Frontalizer:
                 if backend != "auto" or name == allowed[-1]:
                     raise
                 log.warning("Passing over %s: %s", name, error)
+        if self.settings.embedder != "builtin":
+            self.pipeline.embed.check()
         self.backend = self.pipeline.backend.name
         self.crew: Any = Crew(self.pipeline, self.workers)  # or a cluster.Cluster
 
@@ -78,8 +83,8 @@ class Frontalizer:
     def results(self, photos: Input | Iterable[Input]) -> Iterator[Result]:
         """A result for each photo or frame, lazily and in order.
 
-        Inputs are files, folders or arrays. A video ends with a result that has no frame, if
-        there is an error or a track's best face left to give.
+        Inputs are files, folders, arrays or PIL images. A video ends with a result that has no
+        frame, if there is an error or a track's best face left to give.
         """
         tracker, items = Tracker(), unrolled(self._items(photos), self.settings.every, {})
         for result, in_video in chain.from_iterable(self.stream(items, _results)):
@@ -108,28 +113,36 @@ class Frontalizer:
 
     def _items(self, photos: Input | Iterable[Input]) -> Iterator[Item]:
         if hasattr(photos, "__cuda_array_interface__"):
-            array = self._adopted(photos)
+            array = self._pixels(photos)
             several: Any = array.unstacked() if len(getattr(array, "shape", ())) == 4 else [array]
             yield from (Item(str(number), image) for number, image in enumerate(several))
             return
         one_image = isinstance(photos, np.ndarray) and photos.ndim in (2, 3)
-        several = [photos] if one_image or isinstance(photos, str | os.PathLike) else photos
+        single = isinstance(photos, str | bytes | bytearray | os.PathLike | io.IOBase)
+        several = [photos] if one_image or single or not isinstance(photos, Iterable) else photos
         for number, photo in enumerate(several):
+            if isinstance(photo, str | os.PathLike):
+                path = Path(photo)
+                yield from EVERYTHING.given(inputs.as_text(path.as_posix()), path.absolute())
+            elif isinstance(pixels := self._pixels(photo), np.ndarray):
+                yield Item(str(number), pixels, (pixels.nbytes // 2, 0))
+            else:
+                yield Item(str(number), pixels)
+
+    def _pixels(self, photo: object) -> Any:
+        """An array, or the error for its result."""
+        try:
             if isinstance(photo, np.ndarray):
                 # A copy, because the caller may refill its buffer before a worker reads it.
-                yield Item(str(number), np.array(photo, order="C"), (photo.nbytes // 2, 0))
-            elif hasattr(photo, "__cuda_array_interface__"):
-                yield Item(str(number), self._adopted(photo))
-            else:
-                yield from EVERYTHING.given(
-                    inputs.as_text(Path(photo).as_posix()), Path(photo).absolute()
-                )
-
-    def _adopted(self, array: object) -> Any:
-        try:
-            return self.pipeline.backend.adopt(array)
-        except PhotoError as error:
+                return np.array(photo, order="C")
+            if isinstance(photo, Image.Image):
+                return decoding.from_image(photo)
+            if hasattr(photo, "__cuda_array_interface__"):
+                return self.pipeline.backend.adopt(photo)
+        except (PhotoError, MemoryError) as error:
             return error
+        kind = type(photo).__name__
+        return PhotoError(f"an input must be a path, an RGB array or a PIL image, not {kind}")
 
 
 def _results(pipeline: Pipeline, items: list[Item]) -> list[tuple[Result, bool]]:

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import stat
-import tarfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,32 +10,40 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from . import archives
+from .archives import ARCHIVES
 from .errors import CcffError, PhotoError
-from .layout import holds_views
+from .layout import holds_views, is_run_file
 
 PHOTOS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif"),
     *(".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp"),
+    *(".ppm", ".pgm", ".pnm", ".jp2", ".j2k", ".jpf", ".jpx"),
 )
-VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif")
-SHARD, LIST = ".tar", ".txt"
+VIDEOS = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mts", ".m2ts", ".ts"),
+    *(".mpg", ".mpeg", ".vob", ".wmv", ".asf", ".3gp", ".3g2", ".flv"),
+)
+# Most of these are TIFF files, whose first picture is only a thumbnail.
+CAMERA_RAW = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf"),
+    *(".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".iiq", ".erf", ".kdc", ".mrw", ".raw"),
+)
+# Thumbnails, bins and snapshots of Synology, QNAP, Windows and macOS. The others begin with a dot.
+SYSTEM_FOLDERS = {
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@__thumb", "@recently-snapshot"),
+    *("$recycle.bin", "recycler", "system volume information", "__macosx", "network trash folder"),
+}
+LIST = ".txt"
 PathLike = str | os.PathLike[str]
 Stamp = tuple[int, int]  # size in bytes, and modification time in nanoseconds
-
-
-class Member(NamedTuple):
-    """A photo within a tar file."""
-
-    path: str
-    offset: int
-    size: int
 
 
 class Item(NamedTuple):
     """One input, or one frame of one.
 
-    The content is a file's path, a Member, an array, a video's Frame or End, or an error: an
-    OSError met in looking for files, or a PhotoError.
+    The content is a file's path, an archive's Member, an array, a video's Frame or End, or an
+    error: an OSError met in looking for files, or a PhotoError.
     """
 
     source: str
@@ -66,8 +73,10 @@ def name_roots(paths: Iterable[PathLike]) -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class Walker:
-    extensions: tuple[str, ...] = (*PHOTOS, SHARD)
+    extensions: tuple[str, ...] = (*PHOTOS, *ARCHIVES)
     enters: Callable[[str], bool] | None = None  # which names to look at, if not all
+    # If given, this counts the files that are not inputs, by extension.
+    passed_over: Counter[str] | None = None
 
     def all(self, roots: dict[str, Path]) -> Iterator[Item]:
         return chain.from_iterable(self.given(name, root) for name, root in roots.items())
@@ -76,7 +85,10 @@ class Walker:
         """The same, but it raises at once if there are none."""
         if (first := next(items := self.all(roots), None)) is None:
             where = ", ".join(map(str, roots.values())) or "an empty list of inputs"
-            raise CcffError(f"no photos in {where} (looked for {' '.join(self.extensions)})")
+            others = f", and passed over {by_count(self.passed_over)}" if self.passed_over else ""
+            raise CcffError(
+                f"no photos in {where} (looked for {' '.join(self.extensions)}{others})"
+            )
         return chain([first], items)
 
     def given(self, name: str, root: PathLike) -> Iterator[Item]:
@@ -91,10 +103,7 @@ class Walker:
         try:
             about = os.stat(path)
             if not stat.S_ISDIR(about.st_mode):
-                if path.lower().endswith(SHARD):
-                    yield from _members(name, path, about.st_mtime_ns)
-                else:
-                    yield Item(name, path, (about.st_size, about.st_mtime_ns))
+                yield from self._file(name, path, about)
                 return
             if (here := (about.st_dev, about.st_ino)) in above:
                 return
@@ -107,19 +116,54 @@ class Walker:
         for child in children:
             yield from self._walk(lead + as_text(child), folder + child, above)
 
+    def _file(self, name: str, path: str, about: os.stat_result) -> Iterator[Item]:
+        stamp, lower = (about.st_size, about.st_mtime_ns), path.lower()
+        if not stat.S_ISREG(about.st_mode):  # opening a pipe would wait for ever
+            yield Item(name, PhotoError("it is a pipe or a device, not a file"))
+        elif lower.endswith(CAMERA_RAW):
+            yield Item(name, PhotoError("camera RAW is not supported: export it as JPEG or TIFF"))
+        elif lower.endswith(ARCHIVES):
+            yield from self._members(name, path, about.st_mtime_ns)
+        else:
+            yield Item(name, path, stamp)
+
+    def _members(self, name: str, path: str, changed: int) -> Iterator[Item]:
+        def wanted(inner: str) -> bool:
+            *folders, last = inner.lower().split("/")
+            if last.startswith(".") or not SYSTEM_FOLDERS.isdisjoint(folders):
+                return False
+            return last.endswith(PHOTOS) or self._pass_over(last)
+
+        uses = Counter[str]()
+        try:
+            for inner, member in archives.members(path, changed, wanted):
+                uses[inner := _contained(inner)] += 1
+                repeat = f"~{uses[inner]}" if uses[inner] > 1 else ""
+                yield Item(f"{name}/{inner}{repeat}", member, (member.size, changed))
+        except PhotoError as error:
+            yield Item(name, error)
+
     def _wanted(self, entry: os.DirEntry[str]) -> bool:
-        if entry.name.startswith("."):
+        if (lower := entry.name.lower()).startswith(".") or lower in SYSTEM_FOLDERS:
             return False
-        photo = entry.name.lower().endswith(self.extensions)
+        photo = lower.endswith(self.extensions)
         if entry.is_symlink():
             if not os.path.exists(entry):
-                return photo  # so that the broken link is reported
+                return photo or self._pass_over(lower)  # a photo's broken link is reported
             target = Path(entry).resolve()
             if any(map(holds_views, (target, *target.parents))):
                 return False
+        if is_run_file(entry):
+            return False
         if entry.is_dir():
             return not holds_views(Path(entry))
-        return photo and entry.is_file()
+        return (photo and entry.is_file()) or self._pass_over(lower)
+
+    def _pass_over(self, name: str) -> bool:
+        """Count the file. The answer is whether it is wanted, which it is not."""
+        if self.passed_over is not None:
+            self.passed_over[as_text(os.path.splitext(name)[1]) or "(no extension)"] += 1
+        return False
 
     def _listed(self, name: str, listing: Path) -> Iterator[Item]:
         """A path on each line, from the list's own folder. A path that repeats counts once."""
@@ -130,7 +174,7 @@ class Walker:
                     if "\0" in line:
                         raise CcffError(f"{listing} is not a list of paths in UTF-8")
                     raw = line.encode(errors="surrogateescape")
-                    path = os.path.normpath(os.path.join(folder, os.fsdecode(raw)))
+                    path = listed_path(folder, os.fsdecode(raw))
                     inner = _contained(path.removeprefix(folder))
                     for item in self._walk(posixpath.join(name, inner), path, frozenset()):
                         if (key := hash(item.source)) not in seen:
@@ -148,24 +192,20 @@ def _contained(name: str) -> str:
     return "/".join(part for part in parts if part not in ("", "."))
 
 
-def _members(name: str, path: str, changed: int) -> Iterator[Item]:
-    uses = Counter[str]()
-    try:
-        with tarfile.open(path, "r:") as shard:
-            for member in shard:
-                inner = _contained(member.name)
-                hidden = posixpath.basename(inner).startswith(".")
-                if member.isreg() and inner.lower().endswith(PHOTOS) and not hidden:
-                    uses[inner] += 1
-                    source = f"{name}/{inner}" + f"~{uses[inner]}" * (uses[inner] > 1)
-                    yield Item(
-                        source,
-                        Member(path, member.offset_data, member.size),
-                        (member.size, changed),
-                    )
-            # tarfile takes a header that is cut short or damaged for the end.
-            shard.fileobj.seek(shard.offset)
-            if any(shard.fileobj.read(tarfile.BLOCKSIZE)):
-                raise tarfile.ReadError("a header is damaged")
-    except tarfile.TarError as error:
-        yield Item(name, PhotoError(f"it is damaged, compressed or not a tar file: {error}"))
+def listed_path(folder: PathLike, text: str) -> str:
+    """The file that a list in `folder` means. Windows copies paths in quotes, with backslashes."""
+    path = os.path.join(folder, text)
+    if not os.path.lexists(path):  # elsewhere, those may be part of a name
+        if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'":
+            text = text[1:-1]
+        path = os.path.join(folder, text.replace("\\", "/"))
+    return os.path.normpath(path)
+
+
+def by_count(extensions: Counter[str], most: int = 12) -> str:
+    """As in "120 .cr2, 3 .xmp"."""
+    shown = extensions.most_common(most)
+    words = [f"{count:,} {extension}" for extension, count in shown]
+    if rest := extensions.total() - sum(count for _, count in shown):
+        words.append(f"{rest:,} others")
+    return ", ".join(words)

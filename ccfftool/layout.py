@@ -20,6 +20,11 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     return record if isinstance(record, dict) and record.get("tool") == "ccfftool" else None
 
 
+def is_run_file(entry: os.DirEntry[str]) -> bool:
+    """Whether it is a run's record, report or manifest, which a run among its photos holds."""
+    return entry.name in (MANIFEST, RECORD, REPORT) and bool(read_record(Path(entry).parent))
+
+
 def holds_views(folder: Path) -> bool:
     if os.path.lexists(folder / ROTATED):
         return True

@@ -58,11 +58,27 @@ def find(role: Role, name: str | os.PathLike[str]) -> Model:
             return Model(role, hub.fetch("sface"), Convention(RAW, ARCFACE))
     path = Path(name)
     if role == "embedder" and path.suffix.lower() == ".onnx" and path.is_file():
-        return Model(role, path, Convention(Normalization(), ARCFACE))
+        return Model(role, path, Convention(_insightface_norm(path), ARCFACE))
     if (path / CARD).is_file():
         return _read_folder(role, path)
     others = {"detector": "yunet, ", "generator": "", "embedder": "sface, an .onnx file, "}[role]
     raise CcffError(f"no {role} at {path}: give builtin, {others}or a folder that holds {CARD}")
+
+
+def is_builtin(role: str, digest: str) -> bool:
+    """Whether this is the digest of the built-in model, in this release or an earlier one."""
+    earlier = json.loads((BUILTIN / role / CARD).read_bytes()).get("replaces", [])
+    return digest in earlier or digest == _read_folder(role, BUILTIN / role).digest()
+
+
+def _insightface_norm(graph: Path) -> Normalization:
+    """InsightFace's rule, by the names of the first eight nodes, for who normalises the pixels."""
+    from .graphs import read  # onnx is slow to import
+
+    names = [node.name for node in read(graph).graph.node[:8]]
+    subtracts = any(name.startswith(("Sub", "_minus")) for name in names)
+    multiplies = any(name.startswith(("Mul", "_mul")) for name in names)
+    return RAW if subtracts and multiplies else Normalization()
 
 
 def find_rotator(run: Path) -> Model:

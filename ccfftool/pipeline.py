@@ -10,24 +10,25 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from . import decoding, models, scheduling, stages
+from .archives import Member
 from .backends import Backend
 from .decoding import Picture
 from .detection import BOX, SCORE, centres_of, landmarks_of, load_detector, sizes_of
-from .errors import CcffError, PhotoError
+from .errors import cause_of
 from .geometry import VIEW
-from .inputs import Item, Member
-from .kernels import Album
+from .inputs import Item
+from .kernels import Album, Size
 from .lanes import Lane
 from .models import Model, Role
 from .results import Face, Result, Settings
 from .stages import Faces
 from .video.frames import End, Frame
+from .video.tracking import glimpse_of
 
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
@@ -39,6 +40,7 @@ class Photo:
     picture: Picture | None = None
     error: str | None = None
     faces: list[Any] = field(default_factory=list)  # what was made of each
+    glimpse: np.ndarray | None = None  # of a frame
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Pipeline:
     def __init__(self, settings: Settings, chosen: dict[Role, Model], backend: Backend) -> None:
         self.settings, self.models, self.backend = settings, chosen, backend
         self._clock = threading.local()
-        builtin = models.find("generator", "builtin")
+        builtin, rater = models.find("generator", "builtin"), models.find("embedder", "builtin")
         # Compiling is most of the start-up.
         with ThreadPoolExecutor(scheduling.cores()) as pool:
             generators = {
@@ -63,15 +65,21 @@ class Pipeline:
                 for model in {chosen["generator"], builtin}
             }
             detect = pool.submit(load_detector, chosen["detector"], backend)
-            embed = pool.submit(stages.Embedder, chosen["embedder"], backend)
-        self.detect, self.embed = detect.result(), embed.result()
+            embedders = {
+                model: pool.submit(stages.Embedder, model, backend)
+                for model in {chosen["embedder"], rater}
+            }
+        self.detect, self.embed = detect.result(), embedders[chosen["embedder"]].result()
+        self._builtin_embedder = embedders[
+            rater
+        ].result()  # for `quality`, when the chosen has none
         self.generate = generators[chosen["generator"]].result()
         # It knows a face's pose, shape and hidden parts, when the chosen generator does not.
         self.builtin_generator = generators[builtin].result()
 
     def __call__(self, items: list[Item]) -> list[Result]:
         return [
-            Result(p.item.source, tuple(p.faces), p.error, *_moment(p.item))
+            Result(p.item.source, tuple(p.faces), p.error, *_moment(p.item), p.glimpse)
             for p in self.run(items, self._frontalize)
         ]
 
@@ -90,41 +98,42 @@ class Pipeline:
             done += photos
 
     def _attempt(self, photos: list[Photo], describe: Callable[[Group], None]) -> None:
-        """When the device runs out of memory, try again in smaller batches."""
+        """When a batch fails, try smaller ones, until the photo that is at fault is alone."""
         try:
             if photos:
                 with self.backend.lane() as lane:
                     for group in self._locate(photos, lane):
                         describe(group)
             return
-        except MemoryError as error:
-            if not self.backend.shrink() and len(photos) == 1:
-                raise CcffError(
-                    f"there is not enough memory for {photos[0].item.source}"
-                ) from error
+        # Any other error is the model's or the device's, and would be every photo's.
+        except (MemoryError, ArithmeticError, ValueError) as error:
+            shrunk = isinstance(error, MemoryError) and self.backend.shrink()
+            if not shrunk and len(photos) == 1:
+                photos[0].error, photos[0].faces = cause_of(error), []
+                return
         for photo in photos:
             photo.faces.clear()
         self._attempt(photos[: len(photos) // 2], describe)
         self._attempt(photos[len(photos) // 2 :], describe)
 
     def _decode(self, item: Item, shrink: float | None = None) -> Photo:
-        def may_shrink(long_side: int) -> float:
-            return shrink or self.settings.face_height(long_side) / SCAN_HEIGHT
+        def may_shrink(size: Size) -> float:
+            return shrink or self.settings.face_height(*size) / SCAN_HEIGHT
 
-        if isinstance(item.content, OSError):
-            return Photo(item, error=f"cannot read it: {item.content.strerror}")
-        if isinstance(item.content, PhotoError):
-            return Photo(item, error=str(item.content))
-        if isinstance(item.content, End):
-            return Photo(item, error=item.content.error)
-        if isinstance(item.content, Frame):
-            return Photo(item, Picture(item.content.pixels()))
+        content = item.content
+        if isinstance(content, Exception):
+            return Photo(item, error=cause_of(content))
+        if isinstance(content, End):
+            return Photo(item, error=content.error)
         try:
-            if isinstance(item.content, str | Member):
-                return Photo(item, decoding.decode(item.content, may_shrink))
-            return Photo(item, decoding.from_array(item.content))
-        except PhotoError as error:
-            return Photo(item, error=str(error))
+            if isinstance(content, Frame):
+                pixels = content.pixels()
+                return Photo(item, Picture(pixels), glimpse=glimpse_of(pixels))
+            if isinstance(content, str | Member):
+                return Photo(item, decoding.decode(content, may_shrink))
+            return Photo(item, decoding.from_array(content))
+        except Exception as error:
+            return Photo(item, error=cause_of(error))
 
     def _locate(self, photos: list[Photo], lane: Lane) -> Iterator[Group]:
         """The wanted faces, each in a picture sharp enough for its view."""
@@ -132,7 +141,9 @@ class Pipeline:
             pictures = [photo.picture for photo in photos if photo.picture]
             album = Album(lane.upload("photos", [picture.pixels for picture in pictures]), lane)
             scales, sizes = np.array([picture.scale for picture in pictures]), album.sizes
-            heights = list(map(self.settings.face_height, (sizes.max(1) * scales).tolist()))
+            heights = [
+                self.settings.face_height(*size) for size in (sizes * scales[:, None]).tolist()
+            ]
             owners, rows = self._choose(*self.detect(album, heights / scales), sizes)
             rows = rows * np.where(np.arange(15) == 4, 1, scales[owners, None])
 
@@ -194,32 +205,57 @@ class Pipeline:
             wanted = ("pose", "source", *["blend"] * (masked or side != VIEW.size[0]))
             turned = self.generate(faces, wanted)
         with self.timed("embed"):
-            sources, frontals = self.embed(faces, turned.framed)
+            (sources, frontals), quality = self.embed(faces, turned.framed)
+            if quality is None:
+                quality = self._builtin_embedder(faces).quality
         with self.timed("describe"):
             told = {"pose", "source"} <= turned.outputs.keys()
             seen = turned if told else self.builtin_generator(faces, ("pose", "source"))
             poses = (turned if "pose" in turned.outputs else seen).poses()
             sizes = faces.album.sizes[faces.owners]
             views: Any = turned.views
-            masks: Any = repeat(None)
+            masks: Any = None
             if masked or side != VIEW.size[0]:
                 from . import detail  # OpenCV is slow to import
 
                 views = views if side == VIEW.size[0] else detail.enlarged(turned, faces, side)
                 masks = detail.masks(turned, seen, sizes, side) if masked else masks
-            identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
-            columns = rows[SCORE].tolist(), rows[BOX], landmarks_of(rows), *poses.T.tolist(), views
-            columns += sources, identities, seen.invented(sizes).tolist(), masks
-            thumbnails: Any = repeat(None)
+            thumbnails: Any = None
             if any(isinstance(photo.item.content, Frame) for photo in group.photos):
                 album, owners, landmarks = faces
                 (thumbnails,) = album.lane.download(
                     album.align(owners, VIEW.maps(landmarks), VIEW.size)
                 )
-            for photo, thumbnail, *fields in zip(group.photos, thumbnails, *columns, strict=False):
-                if isinstance(photo.item.content, Frame):
-                    fields += [*_moment(photo.item), thumbnail.copy()]
-                photo.faces.append(Face(photo.item.source, len(photo.faces), *fields))
+            identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
+            scores, angles, qualities = (
+                rows[SCORE].tolist(),
+                poses.tolist(),
+                [None] * len(rows) if quality is None else quality.tolist(),
+            )
+            boxes, landmarks = rows[BOX], landmarks_of(rows)
+            invented = seen.invented(sizes).tolist()
+            for n, photo in enumerate(group.photos):
+                (yaw, pitch, roll), (frame, seconds) = angles[n], _moment(photo.item)
+                face = Face(
+                    source=photo.item.source,
+                    face=len(photo.faces),
+                    score=scores[n],
+                    box=boxes[n],
+                    landmarks=landmarks[n],
+                    yaw=yaw,
+                    pitch=pitch,
+                    roll=roll,
+                    view=views[n],
+                    embedding=sources[n],
+                    identity=identities[n],
+                    invented=invented[n],
+                    quality=qualities[n],
+                    mask=masks[n] if masked else None,
+                    frame=frame,
+                    time=seconds,
+                    thumbnail=None if frame is None else thumbnails[n].copy(),
+                )
+                photo.faces.append(face)
 
     def _weight(self, photo: Photo) -> float:
         return photo.picture.pixels.nbytes / self.backend.limits.pixel_bytes if photo.picture else 0

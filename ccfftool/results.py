@@ -1,7 +1,8 @@
 """What goes into a job, and what comes out."""
 
+import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -18,7 +19,7 @@ class Settings:
     """Everything that changes the results."""
 
     faces: Selection = "all"
-    min_face: int | None = None  # in pixels; None is 32, or a fiftieth of the long side if more
+    min_face: int | None = None  # in pixels; None follows the picture's size
     detector: PathLike = "builtin"
     generator: PathLike = "builtin"
     embedder: PathLike = "builtin"
@@ -47,9 +48,10 @@ class Settings:
         }
         return replace(self, **paths)
 
-    def face_height(self, long_side: float) -> float:
-        """The smallest face to look for in a photo."""
-        return self.min_face or max(32, long_side / 50)
+    def face_height(self, width: float, height: float) -> float:
+        """The smallest face to look for in a picture. By area, so that a panorama's are found."""
+        by_size = min(math.sqrt(width * height) / 40, max(width, height) / 50)
+        return self.min_face or max(32, by_size)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -73,6 +75,8 @@ class Face:
     time: float | None = None
     thumbnail: np.ndarray | None = None  # the face as the frame shows it, framed as a 128 px view
     track: int | None = None
+    # How far the source face can be relied on, from 0 to 1. A stored track's face may have none.
+    quality: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +88,8 @@ class Result:
     error: str | None = None
     frame: int | None = None
     time: float | None = None
+    # For the tracker: a frame at 16 x 16, in which a cut shows.
+    glimpse: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @property
     def status(self) -> Literal["ok", "no_face", "error"]:

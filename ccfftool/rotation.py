@@ -101,7 +101,8 @@ def rotate(
     report: Callable[[str, str], None],
 ) -> Summary:
     """Write each face at each yaw. `report` is given each input that fails, and the cause."""
-    items = Walker().some(name_roots(inputs))
+    summary = Summary(0, 0)
+    items = Walker(passed_over=summary.passed_over).some(name_roots(inputs))
     frontalizer = Frontalizer(Settings(faces, generator=generator), backend="cpu")
     turn = Profiler() if generator == "builtin" else Learned(Path(generator), frontalizer.pipeline)
 
@@ -112,7 +113,6 @@ def rotate(
     def work(pipeline: Pipeline, batch: list[Item]) -> list[Photo]:
         return pipeline.run(batch, partial(describe, pipeline))
 
-    summary = Summary(0, 0)
     try:
         if out.exists() and not (out / ROTATED).exists() and any(out.iterdir()):
             raise CcffError(f"{out} holds other files. Use another --out folder.")

@@ -1,21 +1,43 @@
 """Spreads a stream of work over the cores, with a bounded amount in flight."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
-def cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def cores(root: Path = Path("/")) -> int:
+    """The cores that this process may use, within any CPU quota of its container."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([visible or 1, *map(math.ceil, _quotas(root))])
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores: those of this process's control group and the groups above it, in v2 or v1."""
+    groups, mount = [], root / "sys/fs/cgroup"
+    with suppress(OSError):
+        groups = [
+            line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()
+        ]
+    for _, controllers, path in groups:
+        if not controllers:
+            top, names = mount, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            top, names = mount / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        for group in (own := Path(path.lstrip("/")), *own.parents):
+            with suppress(OSError):
+                quota, period = " ".join((top / group / n).read_text() for n in names).split()
+                if quota not in ("max", "-1"):
+                    yield int(quota) / int(period)
 
 
 def batches(items: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T]]:

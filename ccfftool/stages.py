@@ -1,17 +1,27 @@
 """The generator and embedder stages. Each takes faces as their images' numbers and landmarks."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from . import geometry, kernels
+from . import decoding, geometry, kernels
 from .backends import Backend
 from .errors import CcffError
 from .geometry import OVAL_CENTRE, OVAL_RADII, VIEW, Template
 from .kernels import Album
 from .lanes import Array
 from .models import Model
+
+EXAMPLES = Path(__file__).parent / "examples"
+# One person twice, then another, each with her landmarks.
+_PORTRAITS = {
+    "astronaut.jpg": [203, 103, 246, 106, 222, 129, 201, 143, 242, 147],
+    "astronaut_turned.jpg": [132, 116, 170, 117, 163, 140, 135, 162, 167, 162],
+    "hopper.jpg": [225, 199, 304, 194, 268, 239, 232, 276, 306, 272],
+}
+LEAST_MARGIN = 0.2  # by which the first person's own cosine must beat the stranger's
 
 
 class Faces(NamedTuple):
@@ -94,12 +104,17 @@ class Generator:
 _FURTHER = {"pose": (3,), "source": (3, 32, 32), "blend": (2, 64, 64), "shape": (468, 3)}
 
 
+class Embedded(NamedTuple):
+    vectors: list[np.ndarray]  # unit length, (N, D) for each group
+    quality: np.ndarray | None  # (N,) of the first group, if the model has that output
+
+
 class Embedder:
     def __init__(self, model: Model, backend: Backend) -> None:
-        self._model, self._network = model, backend.load(model)
+        self._model, self._backend, self._network = model, backend, backend.load(model)
 
-    def __call__(self, *groups: Faces) -> list[np.ndarray]:
-        """Unit vectors (N, D) for each picture of the same faces. They all run as one batch."""
+    def __call__(self, *groups: Faces) -> Embedded:
+        """Each group is a picture of the same faces. They all run as one batch."""
         c, lane = self._model.convention, groups[0].album.lane
         mirror = geometry.looks_left(groups[0].landmarks) & c.face_right
         ends = np.cumsum([len(group.owners) for group in groups]).tolist()
@@ -107,11 +122,30 @@ class Embedder:
         for (album, index, landmarks), end in zip(groups, ends, strict=True):
             maps = c.template.maps(landmarks, mirror)
             album.align(index, maps, c.template.size, c.norm, out=batch[end - len(index) : end])
-        (vectors,) = lane.download(next(iter(self._network(batch, lane).values())))
+        outputs = self._network(batch, lane)
+        wanted = [
+            output for n, (name, output) in enumerate(outputs.items()) if not n or name == "quality"
+        ]
+        vectors, *rated = lane.download(*wanted)
         vectors = vectors.astype(np.float32).reshape(ends[-1], -1)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        _check_finite(self._model, vectors)
-        return np.split(vectors, ends[:-1])
+        _check_finite(self._model, vectors, *rated)
+        quality = rated[0].reshape(ends[-1])[: ends[0]].astype(np.float32) if rated else None
+        return Embedded(np.split(vectors, ends[:-1]), quality)
+
+    def check(self) -> None:
+        """Refuse a model that cannot tell people apart, as when it is given the wrong range."""
+        with self._backend.lane() as lane:
+            pictures = [decoding.decode(EXAMPLES / name).pixels for name in _PORTRAITS]
+            album = Album(lane.upload("photos", pictures), lane)
+            landmarks = np.reshape(list(_PORTRAITS.values()), (3, 5, 2))
+            first, again, stranger = self(Faces(album, np.arange(3), landmarks)).vectors[0]
+        if first @ again - first @ stranger < LEAST_MARGIN:
+            raise CcffError(
+                f"{self._model.graph} cannot tell the bundled portraits apart: two people score "
+                f"{first @ stranger:.2f}, and one person {first @ again:.2f}. If it is a face "
+                "recogniser, give its crop, mean and std in a model folder's card.json"
+            )
 
 
 def _check(model: Model, output: Array, shape: tuple[int, ...]) -> None:

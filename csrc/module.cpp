@@ -7,6 +7,7 @@
 #include "boxes.h"
 #include "launch.h"
 #include "raster.h"
+#include "tone.h"
 
 using namespace ccff;
 
@@ -140,6 +141,21 @@ Dense<float> raster(const Dense<float>& vertices, const Dense<int32_t>& triangle
   return out;
 }
 
+Dense<uint8_t> tone_mapped(const Dense<uint16_t>& pixels, const Dense<float>& linear, const Dense<float>& gain,
+                           const Dense<float>& matrix, const Dense<uint8_t>& coded) {
+  require(pixels.ndim() == 3 && pixels.shape(2) == 3, "pixels must be (H, W, 3)");
+  require(linear.size() == ToneCurves::kSteps && gain.size() == linear.size() && coded.size() == linear.size() &&
+              matrix.size() == 9,
+          "each table must have 16384 entries, and the matrix 9");
+  Dense<uint8_t> out(Dims{pixels.shape(0), pixels.shape(1), 3});
+  uint8_t* bytes = out.mutable_data();
+  {
+    py::gil_scoped_release release;
+    tone_map(pixels.data(), size_t(pixels.size() / 3), {linear.data(), gain.data(), matrix.data(), coded.data()}, bytes);
+  }
+  return out;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_kernels, m) {
@@ -151,6 +167,7 @@ PYBIND11_MODULE(_kernels, m) {
   m.def("suppress", &suppressed);
   m.def("vote", &voted);
   m.def("rasterize", &raster);
+  m.def("tone_map", &tone_mapped);
 #ifdef CCFF_CUDA
   m.attr("with_cuda") = true;
   m.def("cuda_devices", &cuda_devices);

@@ -108,6 +108,26 @@ def assert_alike(got, wanted):
             assert b.mask is None or abs(a.mask.astype(int) - b.mask).mean() < 3
 
 
+def as_hdr(pixels, transfer, gamma=None):
+    """sRGB bytes, or video's with that `gamma`, as PQ (16) or HLG (18) in BT.2020, by BT.2100."""
+    coded = pixels / 255
+    light = (
+        coded**gamma
+        if gamma
+        else np.where(coded < 0.04045, coded / 12.92, ((coded + 0.055) / 1.055) ** 2.4)
+    )
+    wide = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]]
+    nits = 203 * light @ np.transpose(wide) + 1e-9
+    if transfer == 16:
+        power = (nits / 10_000) ** 0.1593017578125
+        signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    else:
+        scene = nits / 1000 * (nits / 1000 @ [0.2627, 0.678, 0.0593])[..., None] ** (-1 / 6)
+        bright = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
+        signal = np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+    return (signal * 255).round().astype("B")
+
+
 def write_graph(path, text):
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 13]> {text}'), path)
     return path

@@ -1,5 +1,6 @@
 """The built-in models, through the API."""
 
+import io
 import itertools
 
 import numpy as np
@@ -103,11 +104,41 @@ def test_choosing_faces(settings, heights, group):
 
 
 def test_min_face_reaches_smaller_faces(frontalizer, astronaut, clean):
-    photo = Image.new("RGB", (4000, 300), "slategray")
+    photo = Image.new("RGB", (4000, 2600), "slategray")
     for left in range(0, 3900, 105):  # some fall across the seams between tiles
         photo.paste(scaled(astronaut, 36 / height_of(clean)), (left, 100))
     assert not list(frontalizer.faces(np.asarray(photo)))
     assert len(list(Frontalizer(Settings(min_face=32)).faces(np.asarray(photo)))) == 38
+
+
+def test_a_panoramas_faces_are_found(frontalizer, astronaut, clean):
+    photo = Image.new("RGB", (14_000, 3800), "slategray")
+    for left in (500, 7000, 13_000):
+        photo.paste(scaled(astronaut, 190 / height_of(clean)), (left, 1500))
+    assert len(list(frontalizer.faces(photo))) == 3
+
+
+def test_a_pil_image_gives_what_its_file_does(frontalizer, astronaut, clean, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    astronaut.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.png", exif=exif)
+    (alone,) = frontalizer.faces(Image.open(tmp_path / "a.png"))
+    for face in (alone, *frontalizer.faces([astronaut, astronaut.convert("RGBA")])):
+        np.testing.assert_allclose(face.landmarks, clean.landmarks, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("given", "kind"),
+    [
+        (b"\xff\xd8", "bytes"),
+        (None, "NoneType"),
+        ([[1, 2]], "list"),
+        (io.BytesIO(b"a\nb"), "BytesIO"),
+    ],
+)
+def test_another_type_is_named(given, kind, frontalizer):
+    (result,) = frontalizer.results(given)
+    assert result.error.endswith(f"a PIL image, not {kind}")
 
 
 def test_people_differ(frontalizer, hopper, clean):

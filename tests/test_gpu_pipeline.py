@@ -175,8 +175,8 @@ def test_running_out_of_memory_shrinks_the_batch(on_host_memory, astronaut):
     assert_alike(list(lanes.results(photos)), list(cpu.results(photos)))
     assert lanes.pipeline.backend.limits.faces < 4
     lanes.pipeline.backend.driver.largest = 0
-    with pytest.raises(CcffError, match="not enough memory for 0"):
-        list(lanes.results(np.asarray(astronaut.resize((2000, 2000)))))
+    (result,) = lanes.results(np.asarray(astronaut.resize((2000, 2000))))
+    assert result.error == "there is not enough memory for it"
 
 
 def test_nothing_is_recorded_while_the_caller_runs(on_host_memory, astronaut):

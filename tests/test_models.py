@@ -8,11 +8,12 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
+import onnx
 import pytest
 from conftest import EXAMPLES, write_card, write_graph
 from PIL import Image
 
-from ccfftool import CcffError, Frontalizer, Settings, hub, kernels
+from ccfftool import CcffError, Frontalizer, Settings, hub, kernels, stages
 from ccfftool.backends import cpu
 from ccfftool.geometry import ARCFACE, VIEW
 from ccfftool.models import BUILTIN
@@ -51,13 +52,53 @@ def publish(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_an_onnx_embedder_gets_insightfaces_convention(tmp_path, astronaut):
+@pytest.fixture
+def unchecked(monkeypatch):
+    """POOL shows what an embedder is given, and tells no one apart."""
+    monkeypatch.setattr(stages, "LEAST_MARGIN", -2)
+
+
+@pytest.mark.parametrize(
+    "names", [("_minusscalar0", "_mulscalar0"), ("Sub_0", "Mul_1"), ("a", "b")]
+)
+def test_an_onnx_embedder_that_normalises_its_own_input(names, shared, tmp_path):
+    """The judge takes 0 to 255. By InsightFace's rule, only the nodes' names can say so."""
+    model = onnx.load(shared / "models/edgeface-xs.onnx")
+    model.graph.input[0].name = "given"
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.array(value, "f"), name)
+        for name, value in (("zero", 0), ("one", 1))
+    )
+    model.graph.node.insert(0, onnx.helper.make_node("Sub", ["given", "zero"], ["less"], names[0]))
+    model.graph.node.insert(1, onnx.helper.make_node("Mul", ["less", "one"], ["rgb"], names[1]))
+    for node in model.graph.node[2:]:
+        node.name = ""
+    onnx.save(model, tmp_path / "m.onnx")
+    settings = Settings(embedder=tmp_path / "m.onnx")
+    if names == ("a", "b"):
+        with pytest.raises(CcffError, match="cannot tell the bundled portraits apart"):
+            Frontalizer(settings)
+    else:
+        first, again, stranger = (face.embedding for face in Frontalizer(settings).faces(EXAMPLES))
+        assert first @ again > 0.6 and first @ stranger < 0.25
+
+
+def test_an_embedder_that_tells_no_one_apart_is_refused(tmp_path):
+    graph = write_graph(
+        tmp_path / "m.onnx",
+        POOL.replace("y = Flatten(cells)", "flat = Flatten(cells)\ny = Sigmoid(flat)"),
+    )
+    with pytest.raises(CcffError, match=r"two people score (0\.9|1\.0)"):
+        Frontalizer(Settings(embedder=graph))
+
+
+def test_an_onnx_embedder_gets_insightfaces_convention(tmp_path, astronaut, unchecked):
     image = np.asarray(astronaut)
     (face,) = Frontalizer(Settings(embedder=write_graph(tmp_path / "m.onnx", POOL))).faces(image)
     np.testing.assert_allclose(face.embedding, pooled(image, face, 127.5), atol=5e-3)
 
 
-def test_sface_is_fetched_once_and_gets_raw_rgb(publish, tmp_path, astronaut):
+def test_sface_is_fetched_once_and_gets_raw_rgb(publish, tmp_path, astronaut, unchecked):
     served, image = publish("sface", write_graph(tmp_path / "m.onnx", POOL)), np.asarray(astronaut)
     hub.fetch("sface")
     served.unlink()

@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch", reason="needs the train extra")
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ccfftool import CcffError, Frontalizer, Settings
+from ccfftool import CcffError, Frontalizer, Settings, stages
 from ccfftool.training import checkpoint, recipe, trainer
 from ccfftool.training.dataset import TrainingSet
 from ccfftool.training.feed import feed
@@ -190,13 +190,16 @@ def test_a_run_is_a_generator(method, data, tmp_path, frontalizer):
 
 @pytest.mark.parametrize("network", ["resnet50", "lightcnn", "casia"])
 def test_a_trained_recogniser_serves_in_the_losses_and_as_the_embedder(
-    network, data, tmp_path, astronaut
+    network, data, tmp_path, astronaut, monkeypatch
 ):
     options = {"network": network, "width": 16}
     trainer.train(
         RECIPES["recogniser"], recipe.Settings("recogniser", data, 2, 4, options=options), tmp_path
     )
     assert len(trace(make("ccff-gan", data, recogniser=tmp_path))) == 4
+    with pytest.raises(CcffError, match="cannot tell the bundled portraits apart"):
+        Frontalizer(Settings(embedder=tmp_path))  # two steps teach it nothing
+    monkeypatch.setattr(stages, "LEAST_MARGIN", -2)
     (face,) = Frontalizer(Settings(embedder=tmp_path)).faces(np.asarray(astronaut))
     assert np.linalg.norm(face.embedding) == pytest.approx(1)
 

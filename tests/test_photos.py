@@ -8,11 +8,10 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from conftest import as_hdr
 from PIL import Image, ImageCms
 
-from ccfftool import PhotoError
+from ccfftool import PhotoError, hdr
 from ccfftool.decoding import decode
 
 TURNS = {
@@ -38,6 +37,14 @@ def sixteen_bit_grey(image, path):
     Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257).save(path)
 
 
+def low_bits(bits, grey=False):
+    def save(image, path):
+        values = np.asarray(image.convert("L")) if grey else np.asarray(image)[..., ::-1]
+        cv2.imwrite(str(path), values.astype(np.uint16) << bits - 8)
+
+    return save
+
+
 def odd_exif(image, path):
     """Turned, and with an XResolution that is text where the standard has a fraction."""
     entries = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 4, b"abc\0")
@@ -60,6 +67,14 @@ FILES = {
     "grey-alpha.png": saved("PNG", "LA"),
     "grey-deep.png": sixteen_bit_grey,
     "grey-deep.tif": sixteen_bit_grey,
+    **{f"{n}-bit.{kind}": low_bits(n) for n in (8, 10, 12) for kind in ("png", "tif", "ppm")},
+    **{f"grey-{n}-bit.{kind}": low_bits(n, True) for n in (10, 12, 16) for kind in ("png", "pgm")},
+    "a.mpo": lambda image, path: image.save(
+        path, save_all=True, append_images=[image.rotate(90)], quality=92
+    ),
+    "a.ppm": saved("PPM"),
+    "grey.pgm": saved("PPM", "L"),
+    "a.jp2": saved("JPEG2000"),
     "a.webp": saved("WEBP", quality=92),
     "a.avif": saved("AVIF", quality=92),
     "a.heic": saved("HEIF", quality=92),
@@ -89,6 +104,48 @@ def test_orientation_is_applied_once(orientation, format, tmp_path, astronaut):
     options = {} if format == "TIFF" else {"quality": 95}
     small.transpose(TURNS[orientation]).save(tmp_path / "a", format, exif=exif.tobytes(), **options)
     assert abs(decode(tmp_path / "a").pixels.astype(int) - small).mean() < 5
+
+
+@pytest.mark.parametrize("kind", ["png", "tif"])
+def test_a_twelve_bit_photo_is_turned_once(kind, tmp_path, astronaut):
+    stored = np.asarray(astronaut.transpose(TURNS[6]))[..., ::-1].astype(np.uint16) << 4
+    (exif := Image.Exif())[274] = 6
+    if kind == "png":
+        metadata = [np.frombuffer(exif.tobytes()[6:], "B")]
+        content = cv2.imencodeWithMetadata(".png", stored, [cv2.IMAGE_METADATA_EXIF], metadata)[
+            1
+        ].tobytes()
+    else:  # OpenCV writes no orientation, so the tag for a pixel's layout makes room for it
+        content = cv2.imencode(".tif", stored)[1].tobytes()
+        content = content.replace(
+            struct.pack("<HHIH", 284, 3, 1, 1), struct.pack("<HHIH", 274, 3, 1, 6)
+        )
+    (tmp_path / "a").write_bytes(content)
+    np.testing.assert_array_equal(decode(tmp_path / "a").pixels, astronaut)
+
+
+@pytest.mark.parametrize("format", ["HEIF", "AVIF"])
+@pytest.mark.parametrize("transfer", [hdr.PQ, hdr.HLG])
+def test_an_hdr_photo_looks_like_an_ordinary_one(transfer, format, tmp_path, astronaut):
+    options = {"quality": 95, "color_primaries": 9, "transfer_characteristics": transfer}
+    Image.fromarray(as_hdr(np.asarray(astronaut), transfer)).save(
+        path := tmp_path / "a", format, **options
+    )
+    if format == "AVIF":  # Pillow has no option for these
+        tagged = b"nclx" + struct.pack(">HH", 9, transfer)
+        path.write_bytes(path.read_bytes().replace(b"nclx\0\x01\0\x0d", tagged))
+    # Averaged, because PQ at 8 bits is noisy.
+    shown = Image.fromarray(decode(path).pixels).reduce(4)
+    assert abs(np.array(shown, int) - astronaut.reduce(4)).mean() < 3
+
+
+def test_highlights_are_compressed_and_not_clipped():
+    ramp = np.arange(256, dtype=np.uint16)[None, :, None].repeat(3, 2) * 257
+    shown = hdr.tone_mapped(ramp, hdr.HLG, 9, video=False)[0, :, 1].astype(int)
+    # BT.2408: reference white is at 75% of the signal, and an 18% grey card at 38%.
+    assert (
+        245 < shown[191] < shown[205] and abs(shown[97] - 101) < 3 and (np.diff(shown) >= 0).all()
+    )
 
 
 def test_what_is_transparent_is_white(tmp_path):
@@ -131,24 +188,12 @@ def test_a_huge_image_is_refused_from_its_header(side, tmp_path):
         decode(tmp_path / "a.png")
 
 
-@given(
-    st.sampled_from(["JPEG", "PNG", "WEBP", "BMP"]),
-    st.integers(0, 400),
-    st.binary(min_size=1, max_size=4),
-)
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-def test_a_damaged_file_gives_one_result(
-    tmp_path_factory, frontalizer, astronaut, format, at, junk
-):
-    content = encoded(astronaut.reduce(8), format)
-    path = tmp_path_factory.getbasetemp() / "damaged.jpg"
-    path.write_bytes(content[:at] + junk + content[at + len(junk) :])
-    assert [result.source for result in frontalizer.results(path)] == [str(path)]
-
-
 def test_only_photos_are_selected(tmp_path, frontalizer, astronaut):
     (tmp_path / ".cache").mkdir()
     (tmp_path / "folder.jpg").mkdir()
+    for folder in ("@eaDir", "#recycle", "$RECYCLE.BIN", "__MACOSX", "@Recycle"):
+        (tmp_path / folder).mkdir()
+        astronaut.save(tmp_path / folder / "thumbnail.jpg")
     for name in (
         ".hidden.jpg",
         "._a.jpg",

@@ -94,6 +94,23 @@ def test_a_csv_file(encoding, newline, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "path;person;yaw\nx/f.jpg;Doe, J;0\nx/t.jpg;Doe, J;-59,5",
+        'Photos of 2026, by person\n\npath,person,yaw\nx\\f.jpg,"Doe, J",0\nx\\t.jpg,"Doe, J",60',
+        'sep=;\n"path";"person";"yaw"\n"""x\\f.jpg""";Doe, J;0\nx/t.jpg;Doe, J;60',
+        "path\tperson\tyaw\nx/f.jpg\tDoe, J\t0\nx/t.jpg\tDoe, J\t60",
+    ],
+)
+def test_a_csv_file_as_spreadsheets_save_it(text, tmp_path):
+    tree(tmp_path, {"x/f.jpg": FRONT, "x/t.jpg": TURNED})
+    (tmp_path / "list.csv").write_text(text)
+    made, data, failures = prepared(tmp_path, tmp_path / "list.csv")
+    assert (made.bins[0], made.bins[60], failures) == (1, 1, {})
+    assert {photo.person for photo in data.photos} == {"Doe, J"}
+
+
+@pytest.mark.parametrize(
     ("text", "cause"), [("file\na.jpg", "path column"), ("path,yaw\na.jpg,left", "row 2")]
 )
 def test_a_bad_csv_file(text, cause, tmp_path):

@@ -1,11 +1,13 @@
 """Tar shards, lists, job arrays and Ray."""
 
+import gzip
 import io
 import json
 import os
 import subprocess
 import sys
 import tarfile
+import zipfile
 from importlib.util import find_spec
 from unittest.mock import Mock
 
@@ -14,7 +16,7 @@ import pytest
 from conftest import COMMAND, assert_whole, cli, manifest
 from PIL import Image
 
-from ccfftool import CcffError, Frontalizer, Settings, decoding, write_run
+from ccfftool import CcffError, Frontalizer, Settings, decoding, scheduling, write_run
 from ccfftool.runs import folder as runfolder
 
 
@@ -63,6 +65,55 @@ def test_a_truncated_shard_keeps_what_came_before(into_the_second, frontalizer, 
         for result in frontalizer.results(gallery / "trip")
     }
     assert statuses["s.tar/0.jpg"] == statuses["b.jpg"] == "ok" and statuses["s.tar"] == "error"
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar.gz", "tgz"])
+def test_a_compressed_archive(kind, frontalizer, gallery, tmp_path):
+    photo, path = (gallery / "a.jpg").read_bytes(), tmp_path / f"s.{kind}"
+    names = ["x/0.jpg", "x/0.json", "__MACOSX/x/0.jpg", "../up.jpg", "talk.mp4"]
+    if kind == "zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as packed:
+            for name in names:
+                packed.writestr(name.replace("x/", "x\\"), photo)
+    else:
+        path.write_bytes(gzip.compress(archive(path, [(n, photo) for n in names]).read_bytes()))
+    summary = write_run(frontalizer, path, tmp_path / "out")
+    assert summary.ok == 2 and summary.passed_over == {".json": 1, ".mp4": 1}
+    rows = assert_whole(tmp_path / "out")
+    assert rows.source.tolist() == [f"s.{kind}/%2E%2E/up.jpg", f"s.{kind}/x/0.jpg"]
+    assert "not at hand" not in (tmp_path / "out/report.html").read_text()
+    assert write_run(frontalizer, path, tmp_path / "out").total == 0
+
+
+def test_a_list_as_windows_copies_it(frontalizer, gallery):
+    os.link(gallery / "a.jpg", gallery / "odd\\name.jpg")
+    (gallery / "list.txt").write_text('"trip\\b.jpg"\r\n.\\a.jpg\r\n"a.png"\r\nodd\\name.jpg')
+    write_run(frontalizer, gallery / "list.txt", gallery / "out")
+    found = dict(manifest(gallery / "out")[["source", "status"]].values)
+    assert found == dict.fromkeys(["a.jpg", "a.png", "odd\\name.jpg", "trip/b.jpg"], "ok")
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/pod/job", {"pod/cpu.max": "400000 100000", "pod/job/cpu.max": "max 100000"}, 4),
+        (
+            "4:cpu,cpuacct:/docker/1",
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"},
+            1,
+        ),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_workers_follow_a_containers_quota(groups, files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert scheduling.cores(tmp_path) == cores
 
 
 def test_views_in_tar_shards(gallery, tmp_path, monkeypatch):
@@ -196,8 +247,27 @@ print(json.dumps([seen[0], workers()]))
 """
 
 
-@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
-def test_ray_with_a_worker_killed_mid_run(many, tmp_path, frontalizer):
+ON_A_BUSY_RAY = """
+import sys, ray
+from ccfftool import cli, cluster
+
+ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+         object_store_memory=10**8)
+
+@ray.remote(num_cpus=1)
+class OtherJob:
+    def started(self): pass
+
+ray.get((other := OtherJob.remote()).started.remote())
+cluster.REST_SECONDS = 1
+sys.argv[1:] = ["frontalize", sys.argv[1], "--out", sys.argv[2], "--ray", "--backend", "cpu"]
+cli.main()
+"""
+
+
+def on_ray(script, photos, tmp_path):
+    if not find_spec("ray"):
+        pytest.skip("needs the ray extra")
     # Without this file Ray probes cloud metadata addresses. The rest keeps it on loopback.
     (home := tmp_path / "home").mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -206,10 +276,20 @@ def test_ray_with_a_worker_killed_mid_run(many, tmp_path, frontalizer):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    command = [sys.executable, "-c", ON_RAY, many, tmp_path / "out"]
+    command = [sys.executable, "-c", script, photos, tmp_path / "out"]
     environment = {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | quiet
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_ray_uses_the_workers_that_start(many, tmp_path):
+    assert "Ray workers: 1 of 2" in on_ray(ON_A_BUSY_RAY, many, tmp_path).stderr
+    assert len(assert_whole(tmp_path / "out")) == 100
+
+
+def test_ray_with_a_worker_killed_mid_run(many, tmp_path, frontalizer):
+    done = on_ray(ON_RAY, many, tmp_path)
     before, after = json.loads(
         next(line for line in done.stdout.splitlines() if line.startswith("[["))
     )

@@ -1,37 +1,19 @@
 import shutil
 import socket
-from fractions import Fraction
+from dataclasses import replace
 
 import av
 import numpy as np
 import pytest
-from conftest import EXAMPLES, assert_whole, cli, manifest
+from conftest import EXAMPLES, as_hdr, assert_whole, cli, manifest
+from films import CODECS, film
 from PIL import Image
 
-from ccfftool import Frontalizer, Settings, write_run
+from ccfftool import Frontalizer, Result, Settings, hdr, write_run
+from ccfftool.inputs import Item
 from ccfftool.runs import folder as runfolder
-from ccfftool.video import clips
-
-CODECS = {"mp4": "libx264", "mov": "libx264", "mkv": "libx264", "webm": "libvpx", "avi": "mpeg4"}
-
-
-def film(path, frames, times=None, turn=0, aspect=1, options=None):
-    """At 10 frames a second, unless `times` are given."""
-    with av.open(path, "w", container_options=options or {}) as container:
-        stream = container.add_stream(CODECS[path.suffix[1:]], 10, {"g": "5"})
-        stream.codec_context.width, stream.codec_context.height = frames[0].size
-        stream.codec_context.bit_rate, stream.codec_context.pix_fmt = 2_000_000, "yuv420p"
-        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
-        if times:
-            stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
-        if turn:
-            stream.set_display_rotation(turn)
-        for n, image in enumerate(frames):
-            frame = av.VideoFrame.from_image(image)
-            frame.pts = round(times[n] * 1000) if times else n
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
-    return path
+from ccfftool.video import clips, tracking
+from ccfftool.video.frames import unrolled
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +47,8 @@ def test_each_format_gives_tracks_and_times(kind, scene, frontalizer, tmp_path):
     summary = write_run(frontalizer, path, tmp_path / "out")
     rows = assert_whole(tmp_path / "out")
     assert tracks_of(rows) == TRACKS and (summary.frames, summary.ok, summary.faces) == (44, 1, 32)
-    np.testing.assert_allclose(rows.time, rows.frame / 10, atol=1e-3)
+    np.testing.assert_allclose(rows.time - rows.time[0], (rows.frame - 2) / 10, atol=1e-3)
+    assert rows.time[0] == pytest.approx(0.2) or kind in ("mts", "m2ts", "ts", "mpg", "flv")
     assert f"faces/a.{kind}/000010_1.jpg" in set(rows.output)
 
 
@@ -97,6 +80,48 @@ def test_a_cut_to_another_person_starts_a_track(astronaut, hopper, frontalizer, 
         [astronaut] * 2 + [hopper.resize((290, 280)).crop((0, 30, 320, 310))] * 2,
     )
     assert [face.track for face in frontalizer.faces([path, path])] == [0, 0, 1, 1] * 2
+
+
+@pytest.mark.parametrize(("cut", "cosine", "tracks"), [(0, 0.4, 1), (1, 0.4, 2), (1, 0.8, 1)])
+def test_a_cut_ends_a_track_unless_the_face_is_clearly_the_same(
+    cut, cosine, tracks, clean, astronaut
+):
+    shots = [np.asarray(astronaut), np.asarray(astronaut.rotate(180 if cut else 1))]
+    tracker = tracking.Tracker()
+    for frame, vector in enumerate([[1, 0], [cosine, (1 - cosine**2) ** 0.5]]):
+        face = replace(clean, embedding=np.array(vector, "f"))
+        result = Result("a", (face,), frame=frame, glimpse=tracking.glimpse_of(shots[frame]))
+        tracker = tracking.Tracker.restored(tracker.after(result, False)[0].stored())
+    assert tracker.begun == tracks
+
+
+def frames_of(path):
+    *frames, end = (item.content for item in unrolled([Item("a", str(path))], 1, {}))
+    assert end.error is None
+    return frames
+
+
+@pytest.mark.parametrize(("transfer", "name"), [(hdr.PQ, "smpte2084"), (hdr.HLG, "arib-std-b67")])
+def test_hdr_video_looks_like_ordinary_video(transfer, name, astronaut, tmp_path):
+    stored = Image.fromarray(as_hdr(np.asarray(astronaut), transfer, gamma=2.4))
+    coding = {"x264-params": f"transfer={name}:colorprim=bt2020"}
+    (frame,) = frames_of(film(tmp_path / "a.mov", [stored], coding=coding, pixels="yuv420p10le"))
+    skin = np.s_[110:150, 115:175]
+    error = frame.pixels()[skin].mean((0, 1)) - np.asarray(astronaut)[skin].mean((0, 1))
+    assert abs(error).max() < 3
+
+
+def test_interlaced_video_is_not_combed(astronaut, tmp_path):
+    fields = [np.roll(astronaut, 6 * n, 1) for n in range(8)]
+    odd = (np.arange(astronaut.height) % 2 == 1)[:, None, None]
+    woven = [Image.fromarray(np.where(odd, fields[n + 1], fields[n])) for n in range(0, 8, 2)]
+    frames = frames_of(film(tmp_path / "a.mts", woven, coding={"x264-params": "tff=1"}))
+    np.testing.assert_allclose(np.diff([frame.time for frame in frames]), [0.1] * 3)
+    for frame, combed in zip(frames, woven, strict=True):
+        ours, plain = (
+            abs(np.diff(np.array(x, int), axis=0)).mean() for x in (frame.pixels(), combed)
+        )
+        assert ours < 0.5 * plain
 
 
 def test_the_best_of_a_track_is_its_frontal_view(frontalizer, tmp_path):

@@ -17,6 +17,7 @@ from . import (
     rotate,
     search,
     train,
+    upgrade,
 )
 from .console import say, show_notes
 
@@ -31,6 +32,7 @@ for command in (
     frontalize.frontalize,
     export.export,
     search.search,
+    upgrade.upgrade,
     rotate.rotate,
     build_engine.build_engine,
     prepare.prepare,

@@ -7,6 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from ..inputs import by_count
 from ..job import Summary
 from ..results import Result
 
@@ -105,5 +106,7 @@ def say_summary(summary: Summary, out: str, causes: str = "") -> None:
         say(f"{count(summary.skipped, 'input')} already done")
     if summary.no_face:
         say(f"{count(summary.no_face, 'input')} with no face")
+    if others := summary.passed_over:
+        say(f"{count(others.total(), 'file')} passed over, as not supported: {by_count(others)}")
     if summary.errors:
         say(count(summary.errors, "error") + causes, "yellow")

@@ -27,7 +27,7 @@ def frontalize(
         Option(
             min=SMALLEST_FACE,
             help="The smallest face height to find, in pixels.",
-            show_default="32, or a fiftieth of the long side if more",
+            show_default="32, or more in a large picture",
         ),
     ] = None,
     size: Annotated[
@@ -85,7 +85,6 @@ def frontalize(
                 from ..cluster import Cluster
 
             frontalizer.crew = Cluster(frontalizer, backend, workers)
-            say(f"Ray workers: {frontalizer.crew.size}")
         with Reporter() as reporter:
             summary = run_job(
                 frontalizer,

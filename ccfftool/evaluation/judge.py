@@ -48,7 +48,7 @@ class Judge:
             )
         spare = np.eye(5, 2)[::-1] if known is None else known
         landmarks = np.where(found[:, None, None], landmarks_of(faces), spare)
-        (vectors,) = self._embed(stages.Faces(album, numbers, landmarks))
+        (vectors,) = self._embed(stages.Faces(album, numbers, landmarks)).vectors
         return yaws, np.where(found[:, None] | (known is not None), vectors, np.nan)
 
     def _yaws(self, faces: stages.Faces, rows: np.ndarray) -> np.ndarray:

@@ -12,20 +12,20 @@ import numpy as np
 from ..errors import CcffError
 from ..files import atomic
 from .manifest import vectors_of
-from .record import opened
+from .opening import read_run
 
 Table = Literal["csv", "jsonl"]
 MARKER = ".ccfftool.export"
 _COLUMNS = (
     *("source", "frame", "time", "track", "face", "score", "box"),
-    *("yaw", "pitch", "roll", "identity", "invented", "output"),
+    *("yaw", "pitch", "roll", "identity", "invented", "output", "quality"),
 )
 _CORNERS = ("x1", "y1", "x2", "y2")
 
 
 def export(folder: Path, out: Path, kind: Table) -> int:
     """Returns the number of faces."""
-    manifest, count, length = opened(folder)[1], 0, 0
+    manifest, count, length = read_run(folder)[1], 0, 0
     try:
         array, listing = out / "embeddings.npy", out / f"faces.{kind}"
         if not (out / MARKER).exists() and (array.exists() or any(out.glob("faces.*"))):

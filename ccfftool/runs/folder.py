@@ -9,20 +9,17 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import CcffError
 from ..inputs import Item, Stamp
 from ..layout import MANIFEST
 from ..video.tracking import Tracker
-from ..views import clip_path
 from .manifest import Manifest
-from .record import claim
-from .stores import Loose, Tarred
-from .writers import Shard, gate, writing
+from .stores import Loose
+from .writers import Shard, gate
 
 PART_ROWS, PART_SECONDS, PART_BYTES = 4096, 10, 64 << 20
 
@@ -43,53 +40,63 @@ class Hashes:
         return bool(place < len(self._sorted) and self._sorted[place] == key)
 
 
+class Survey(NamedTuple):
+    """How many of a resumed run's inputs are in each state."""
+
+    to_do: int
+    done: int
+
+
 class RunFolder:
     def __init__(self, folder: Path, shard: Shard, store: Loose, journal: BinaryIO) -> None:
-        self._folder, self._shard, self._journal, self.store = folder, shard, journal, store
+        self.folder, self.shard, self._journal, self.store = folder, shard, journal, store
         self.manifest = Manifest(folder / MANIFEST, shard.tag)
         self.unfinished: dict[str, Tracker] = {}  # the videos to go on with
+        self.redo = set[str]()  # inputs to do again, whose stored faces stay until then
         self._known, self._stale = Hashes([]), set[str]()
         self._rows: list[pa.Table] = []
         self._videos: dict[str, tuple[Stamp, Tracker] | None] = {}
         self._saved_at = time.monotonic()
 
-    def reconcile(self, items: Iterable[Item]) -> list[int] | None:
-        """Forget errors, and inputs that changed or lost a view.
+    def reconcile(self, items: Iterable[Item], scratch: bool = False) -> Survey | None:
+        """Find the inputs that failed, changed or lost a view. Returns None if the run is new.
 
-        Returns how many inputs are to do and how many are done, or None if the run is new.
+        Those that have no faces are forgotten, and the rest are put in `redo`. A `scratch` folder
+        holds nothing precious: it forgets all of them, and any input that is not among `items`.
         """
-        videos = {s: state for s, state in self.manifest.videos().items() if self._shard.takes(s)}
-        sources = [Hashes.of(videos)]
+        videos = {s: state for s, state in self.manifest.videos().items() if self.shard.takes(s)}
+        sources, with_faces = [Hashes.of(videos)], []
         stamps = [Hashes.of((source, *state["stamp"]) for source, state in videos.items())]
-        stale, damaged = self._stale, set[str]()
-        for table in self.manifest.tables(
-            "source", "source_bytes", "source_mtime_ns", "status", "output"
-        ):
-            rows = [
-                row
-                for row in zip(*table.to_pydict().values(), strict=True)
-                if self._shard.takes(row[0])
-            ]
-            sources.append(Hashes.of({row[0] for row in rows}))
-            stamps.append(Hashes.of({row[:3] for row in rows}))
-            stale.update(row[0] for row in rows if row[3] == "error")
-            damaged.update(row[0] for row in rows if row[4] and not self.store.holds(row[4]))
-        counts = None
+        failed, damaged = set[str](), set[str]()
+        for part in self.manifest.records(_Row):
+            rows = [row for row in part if self.shard.takes(row.source)]
+            sources.append(Hashes.of({row.source for row in rows}))
+            with_faces.append(Hashes.of({row.source for row in rows if row.output}))
+            stamps.append(Hashes.of({(r.source, r.source_bytes, r.source_mtime_ns) for r in rows}))
+            failed.update(row.source for row in rows if row.status == "error")
+            damaged.update(r.source for r in rows if r.output and not self.store.holds(r.output))
+        survey = None
         if any(map(len, sources)):
-            self._known, stamped, counts = Hashes(sources), Hashes(stamps), [0, 0]
+            self._known, stamped = Hashes(sources), Hashes(stamps)
+            precious = Hashes([] if scratch else with_faces)
+            self._stale = {source for source in failed if source not in precious}
+            unseen, done, total = self.manifest.sources() if scratch else set(), 0, 0
             for source, content, stamp in items:
+                unseen.discard(source)
                 # An input that is out of reach today keeps what it gave before.
-                if (known := source in self._known) and not isinstance(content, OSError):
-                    if (source, *stamp) not in stamped or source in damaged:
-                        stale.add(source)
-                    elif source in videos and source not in stale:
+                if source in self._known and not isinstance(content, OSError):
+                    if (source, *stamp) not in stamped or source in damaged or source in failed:
+                        (self.redo if source in precious else self._stale).add(source)
+                    elif source in videos:
                         self.unfinished[source] = Tracker.restored(videos[source]["tracker"])
-                counts[known and self.is_done(source)] += 1
-        with gate(self._folder):
-            self._forget(stale)
-        return counts
+                done, total = done + (self.is_done(source) and source not in self.redo), total + 1
+            self._stale |= unseen
+            survey = Survey(to_do=total - done, done=done)
+        self.forget(self._stale)
+        return survey
 
     def is_done(self, source: str) -> bool:
+        """An input in `redo` counts as done: it is not this folder that does it again."""
         return source in self._known and source not in self._stale and source not in self.unfinished
 
     def announce(self, outputs: Iterable[str]) -> None:
@@ -110,7 +117,7 @@ class RunFolder:
         # Taken first: an interruption may lose these rows, but cannot write them twice.
         rows, videos, self._rows, self._videos = self._rows, self._videos, [], {}
         self._saved_at = time.monotonic()
-        if rows:
+        if videos or any(map(len, rows)):
             self.store.seal(self.manifest.next_part)
             states = {
                 s: state and {"stamp": state[0], "tracker": state[1].stored()}
@@ -118,23 +125,19 @@ class RunFolder:
             }
             self.manifest.append(rows, states)
 
-    def _forget(self, stale: set[str]) -> None:
-        if stale:
-            for table in self.manifest.tables("source", "output", "track"):
-                rows = [
-                    row
-                    for row in zip(*table.to_pydict().values(), strict=True)
-                    if row[1] and row[0] in stale
-                ]
-                self.announce(output for _, output, _ in rows)
-                self.announce(
-                    {clip_path(source, track) for source, _, track in rows if track is not None}
-                )
-            self.manifest.remove(stale)
+    def forget(self, sources: set[str]) -> None:
+        """Remove these inputs' rows, and every view that a stopped job left without a row."""
+        with gate(self.folder):
+            if sources:
+                self.announce(self.manifest.pictures(sources))
+                self.manifest.remove(sources)
+            self._drop_orphans()
+
+    def _drop_orphans(self) -> None:
         journals = [
             p
-            for p in self._folder.glob(".ccfftool*.journal")
-            if self._shard.overlaps(Shard.named(p.name))
+            for p in self.folder.glob(".ccfftool*.journal")
+            if self.shard.overlaps(Shard.named(p.name))
         ]
         if orphans := {
             n
@@ -147,36 +150,33 @@ class RunFolder:
             self.store.drop(orphans)
         self._journal.truncate(0)
         for path in journals:
-            if (other := Shard.named(path.name)) != self._shard:
-                Loose(self._folder, other.tag, self.store.format, False).close()
+            if (other := Shard.named(path.name)) != self.shard:
+                Loose(self.folder, other.tag, self.store.format, False).close()
                 path.unlink()
 
 
+class _Row(NamedTuple):
+    source: str
+    source_bytes: int
+    source_mtime_ns: int
+    status: str
+    output: str | None
+
+
 @contextmanager
-def open_run(
-    folder: Path, facts: dict[str, Any], roots: dict[str, Path], shard: Shard
-) -> Iterator[RunFolder]:
-    """Begin or resume the run that `facts` describes, as the only writer of this shard."""
-    if folder.exists() and not folder.is_dir():
-        raise CcffError(f"{folder} is a file, not a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    settings, path = facts["settings"], folder / f".ccfftool{shard.tag}.journal"
-    store = (Tarred if settings["tar"] else Loose)(
-        folder, shard.tag, settings["format"], settings["masks"]
-    )
-    with writing(folder, shard):
-        with gate(folder):
-            claim(folder, facts, roots)
-        with path.open("a+b") as journal:
-            run = RunFolder(folder, shard, store, journal)
-            store.open()
-            try:
-                yield run
+def journaled(folder: Path, shard: Shard, store: Loose) -> Iterator[RunFolder]:
+    """The folder, open for writing. Its rows are saved however the block ends."""
+    path = folder / f".ccfftool{shard.tag}.journal"
+    with path.open("a+b") as journal:
+        run = RunFolder(folder, shard, store, journal)
+        store.open()
+        try:
+            yield run
+            run.save()
+        except BaseException:
+            with suppress(OSError):
                 run.save()
-            except BaseException:
-                with suppress(OSError):
-                    run.save()
-                raise
-            finally:
-                store.close()
-        path.unlink()
+            raise
+        finally:
+            store.close()
+    path.unlink()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,9 @@ from ..errors import CcffError
 from ..files import atomic
 from ..inputs import Stamp
 from ..results import Result
+from ..views import clip_path
 
+Row = TypeVar("Row", bound=NamedTuple)
 _NUMBER, _VIDEOS = "[0-9]" * 8, "ccfftool.videos"
 _FLOATS = pa.list_(pa.float32())
 SCHEMA = pa.schema(
@@ -36,6 +38,7 @@ SCHEMA = pa.schema(
         "embedding": _FLOATS,
         "identity": pa.float32(),
         "invented": pa.float32(),
+        "quality": pa.float32(),
         "source_bytes": pa.int64(),
         "source_mtime_ns": pa.int64(),
     }
@@ -65,6 +68,7 @@ def table_of(results: Sequence[tuple[Stamp, Result]], outputs: Sequence[str]) ->
             "roll",
             "identity",
             "invented",
+            "quality",
         ):
             columns[key] = _column(key, [getattr(face, key) for face in faces]).take(rows)
         for key in ("box", "landmarks", "embedding"):
@@ -90,6 +94,12 @@ def _lists(values: np.ndarray) -> pa.Array:
     return nested
 
 
+class _View(NamedTuple):
+    source: str
+    output: str
+    track: int | None
+
+
 class Manifest:
     def __init__(self, folder: Path, tag: str | None = None) -> None:
         """A writer gives the `tag` that ends its own parts' names."""
@@ -104,15 +114,42 @@ class Manifest:
     def next_part(self) -> str:
         return f"part-{self._next:08}{self._tag}"
 
+    def continue_from(self, other: "Manifest") -> None:
+        """Number new parts after the other's too, so that the two can be merged."""
+        self._next = max(self._next, other._next)
+
     def append(self, tables: list[pa.Table], videos: dict[str, Any]) -> None:
         """`videos` has the state of each video that these rows are from, or None at its end."""
         part, self._next = self._folder / f"{self.next_part}.parquet", self._next + 1
         _write(pa.concat_tables(tables), videos, part)
 
     def tables(self, *columns: str) -> Iterator[pa.Table]:
+        """Each part: these columns, or with none named, all."""
         for part in self._parts():
             with suppress(FileNotFoundError):  # another shard's writer has just emptied it
-                yield _read(part, list(columns))[0]
+                yield _read(part, list(columns or SCHEMA.names))[0]
+
+    def records(self, kind: type[Row]) -> Iterator[list[Row]]:
+        """Each part's rows, with the columns that `kind` has as fields."""
+        for table in self.tables(*kind._fields):
+            yield list(map(kind._make, zip(*table.to_pydict().values(), strict=True)))
+
+    def sources(self) -> set[str]:
+        named = {name for table in self.tables("source") for name in table["source"].to_pylist()}
+        return named | self.videos().keys()
+
+    def pictures(self, sources: set[str]) -> set[str]:
+        """The paths of these inputs' views, and of the clips that their tracks may have."""
+        paths = set()
+        for rows in self.records(_View):
+            own = [row for row in rows if row.output and row.source in sources]
+            paths |= {row.output for row in own}
+            paths |= {clip_path(row.source, row.track) for row in own if row.track is not None}
+        return paths
+
+    def add_missing_columns(self) -> None:
+        for part in self._parts():
+            _write(*_read(part, SCHEMA.names), part)
 
     def videos(self) -> dict[str, Any]:
         """The latest state of each video that is not finished."""
@@ -133,18 +170,23 @@ class Manifest:
             if not (keep.true_count or others):
                 part.unlink()
             elif keep.false_count or others != videos:
-                _write(_read(part)[0].filter(keep), others, part)
+                _write(_read(part, SCHEMA.names)[0].filter(keep), others, part)
 
     def _parts(self) -> list[Path]:
         return sorted(self._folder.glob(f"part-{_NUMBER}*.parquet"))
 
 
-def _read(part: Path, columns: list[str] | None = None) -> tuple[pa.Table, dict[str, Any]]:
+def _read(part: Path, columns: list[str]) -> tuple[pa.Table, dict[str, Any]]:
+    """A column that format 1 lacks is given as nulls."""
     try:
         with part.open("rb") as file:
             parquet = pq.ParquetFile(file)
             videos = json.loads((parquet.metadata.metadata or {}).get(_VIDEOS.encode(), "{}"))
-            return parquet.read(columns, use_threads=False), videos
+            table = parquet.read(columns, use_threads=False)
+        for name in set(columns).difference(table.column_names):
+            field = SCHEMA.field(name)
+            table = table.append_column(field, pa.nulls(len(table), field.type))
+        return table.select(columns), videos
     except pa.ArrowInvalid as error:
         raise CcffError(f"{part} is damaged: {error}") from error
 

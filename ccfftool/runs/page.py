@@ -1,8 +1,11 @@
 """report.html's text: one file, with no script, that loads nothing."""
 
+from collections import Counter
 from collections.abc import Mapping
 from html import escape
 from typing import Any
+
+from ..inputs import by_count
 
 Row = dict[str, Any]
 SIGNATURE = '<meta name="generator" content="ccfftool">'
@@ -38,12 +41,16 @@ def render(
     bands: dict[int, list[Row]],
     lowest: list[Row],
     errors: list[Row],
+    passed_over: Counter[str],
 ) -> str:
     turns = {f"{15 * n - 90} to {15 * n - 75}": count for n, count in enumerate(yaws)}
     parts = [
         _HEAD,
         f"<p>Faces: <b>{counts['ok']:,}</b>. Inputs with no face: <b>{counts['no_face']:,}</b>. ",
         f"Errors: <b>{counts['error']:,}</b>.</p>",
+        f"<p>Passed over, as not supported: {_text(by_count(passed_over))}.</p>"
+        if passed_over
+        else "",
         "<p>The views are synthetic. What a photo did not show is a guess, and no evidence of who ",
         "someone is.</p><div class=row>",
         "<section><h2>Yaw</h2><p>Faces, by degrees toward the picture's right.</p>",

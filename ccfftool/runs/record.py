@@ -2,27 +2,50 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
+from .. import models
 from ..errors import CcffError
 from ..files import atomic
-from ..layout import MANIFEST, PICTURES, RECORD, read_record
+from ..layout import MANIFEST, PICTURES, RECORD, REPORT, read_record
 from .manifest import Manifest
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no `quality` column
 # The settings of a record that does not give them.
 IMPLIED = {"size": 128, "every": 1} | dict.fromkeys(
     ["masks", "best_per_track", "tar", "video_out"], False
 )
 
 
-def opened(folder: Path) -> tuple[dict[str, Any], Manifest]:
+def read(folder: Path) -> dict[str, Any]:
     if (record := read_record(folder)) is None:
         raise CcffError(f"{folder} is not a run folder: it has no {RECORD} of ccfftool's")
-    if record["format"] != FORMAT:
-        raise CcffError(f"{folder} has format {record['format']}; this release reads {FORMAT}")
-    return record, Manifest(folder / MANIFEST)
+    if record["format"] not in (1, FORMAT):
+        raise CcffError(f"{folder} has format {record['format']}; this release reads 1 to {FORMAT}")
+    return record | {"settings": IMPLIED | record["settings"]}
+
+
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    if record != read_record(folder):
+        with atomic(folder / RECORD) as draft:
+            draft.write_text(json.dumps(record, indent=2) + "\n")
+
+
+def check_not_outdated(folder: Path, before: dict[str, str], now: dict[str, str]) -> None:
+    """Refuse today's built-in models for a run that an earlier release's made."""
+    outdated = [
+        role
+        for role, digest in now.items()
+        if digest != before[role]
+        and all(models.is_builtin(role, each) for each in (digest, before[role]))
+    ]
+    if outdated:
+        raise CcffError(
+            f"{folder} was made with another release's built-in {' and '.join(outdated)}. "
+            f"Bring it up to date with: ccfftool upgrade {shlex.quote(str(folder))}"
+        )
 
 
 def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
@@ -41,23 +64,25 @@ def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
             if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
                 raise CcffError(f"{path} exists, and is not part of a ccfftool run. {advice}")
     else:
-        record = opened(folder)[0]
-        record["settings"] = IMPLIED | record["settings"]
+        record = read(folder)
+        check_not_outdated(folder, record["models"], facts["models"])
         changes = [
             f"another {key}" if group == "models" else f"{key} = {record[group][key]}"
             for group, entries in facts.items()
             for key, value in entries.items()
             if record[group][key] != value
         ]
-        changes += [f"the input {place}" for place in _rivals(record["inputs"], places)]
+        rivals = _rivals(record["inputs"], places) if places else []
+        changes += [f"the input {place}" for place in rivals]
         if changes:
             raise CcffError(f"{folder} holds a run made with {', '.join(changes)}. {advice}")
         places = record["inputs"] | places
-    for draft in folder.glob(f".{RECORD}.*.draft"):
-        draft.unlink()
-    if (now := {"tool": "ccfftool", "format": FORMAT, **facts, "inputs": places}) != record:
-        with atomic(folder / RECORD) as draft:
-            draft.write_text(json.dumps(now, indent=2) + "\n")
+        if record["format"] < FORMAT:
+            Manifest(folder / MANIFEST).add_missing_columns()
+    for name in (RECORD, REPORT):
+        for draft in folder.glob(f".{name}.*.draft"):
+            draft.unlink()
+    write_record(folder, {"tool": "ccfftool", "format": FORMAT, **facts, "inputs": places})
 
 
 def _rivals(before: dict[str, list[str]], now: dict[str, list[str]]) -> list[str]:

@@ -1,11 +1,9 @@
 """Writes the frames of a run's videos, in order: tracks first, then views and rows, then clips."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -32,8 +30,8 @@ class Reel:
 
 
 class Reels:
-    def __init__(self, run: RunFolder, folder: Path, settings: Settings, clips: bool) -> None:
-        self._run, self._folder, self._settings, self._clips = run, folder, settings, clips
+    def __init__(self, run: RunFolder, settings: Settings, clips: bool) -> None:
+        self._run, self._settings, self._clips = run, settings, clips
         self._reel: Reel | None = None
 
     def add(self, frames: list[tuple[Stamp, Result]]) -> Iterator[tuple[Reel, list[Result]]]:
@@ -42,15 +40,14 @@ class Reels:
             reel, results = self._reel or self._begin(source), []
             for _, result in group:
                 tracker, result = reel.tracker.after(result, self._settings.best_per_track)
-                results.append(result)
+                reel.error = reel.error or result.error
+                results.append(replace(result, error=None))
                 if result.frame is None:
-                    reel.finished, reel.error = True, reel.error or result.error
+                    reel.finished = True
                     reel.tracker = reel.tracker._replace(tracks=())
                 else:
                     reel.tracker = tracker
-            with_faces = [
-                (stamp, replace(result, error=None)) for result in results if result.faces
-            ]
+            with_faces = [(stamp, result) for result in results if result.faces]
             entries, rows = drafting.place(
                 self._run, drafting.draft(self._run.store, with_faces, False)
             )
@@ -85,16 +82,17 @@ class Reels:
             from ..video import clips
 
             self._run.save()
-            read = view_reader(self._folder)
+            read = view_reader(self._run.folder)
             for track, shown in reel.shown.items():
-                path = self._folder / views.clip_path(reel.source, track)
+                path = self._run.folder / (name := views.clip_path(reel.source, track))
                 (times, outputs) = zip(*shown, strict=True)
-                if os.path.lexists(path) and not views.is_view(path):
-                    reel.error = f"another file is in the way of its clip: {path}"
+                if self._run.store.is_blocked(name):
+                    reel.error = f"another file is in the way of its clip: {name}"
                     continue
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic(path) as draft:
+                with atomic(whole := self._run.store.scratch("clip.mp4")) as draft:
                     clips.write(draft, list(times), map(read, outputs), self._settings.size)
+                whole.replace(path)
         # A video with faces needs no row of its own, unless it has an error to tell.
         own = [(stamp, Result(reel.source, error=reel.error))] * bool(
             reel.error or not reel.tracker.begun

@@ -64,7 +64,13 @@ class Choice:
         )
 
 
-def write(folder: Path, roots: dict[str, Path], seconds: dict[str, float], frames: Choice) -> None:
+def write(
+    folder: Path,
+    roots: dict[str, Path],
+    seconds: dict[str, float],
+    frames: Choice,
+    passed_over: Counter[str],
+) -> None:
     earlier = ""
     if os.path.lexists(path := folder / REPORT):
         earlier = path.read_text("utf-8", "replace") if path.is_file() else ""
@@ -95,7 +101,13 @@ def write(folder: Path, roots: dict[str, Path], seconds: dict[str, float], frame
             row["after"] = _uri(read(row["output"]))
     *bands, lowest = ([rows[rank[1]] for rank, _ in group] for group in choice.groups)
     text = page.render(
-        counts, yaws.tolist(), seconds, dict(zip(BANDS, bands, strict=True)), lowest, errors
+        counts,
+        yaws.tolist(),
+        seconds,
+        dict(zip(BANDS, bands, strict=True)),
+        lowest,
+        errors,
+        passed_over,
     )
     with atomic(path, sync=False) as draft:
         draft.write_text(text, "utf-8")

@@ -14,7 +14,8 @@ from ..files import atomic
 from ..frontalizer import Frontalizer
 from ..results import Face, Settings
 from .manifest import vectors_of
-from .record import opened
+from .opening import read_run
+from .record import check_not_outdated
 from .stores import view_reader
 
 Row = dict[str, Any]
@@ -24,8 +25,10 @@ ACROSS, MOST_SHOWN = 8, 255
 
 def nearest(folder: Path, photo: Path, top: int, embedder: str) -> tuple[Face, list[Row]]:
     """The photo's largest face, and the run's rows by falling `cosine`."""
-    record, manifest = opened(folder)
-    if models.find("embedder", embedder).digest() != record["models"]["embedder"]:
+    record, manifest = read_run(folder)
+    digest = models.find("embedder", embedder).digest()
+    check_not_outdated(folder, record["models"], {"embedder": digest})
+    if digest != record["models"]["embedder"]:
         raise CcffError(
             f"{folder} was made with another embedder than {embedder}, and their embeddings cannot "
             "be compared. Give the run's own as --embedder."

@@ -38,8 +38,12 @@ class Loose:
 
     held = 0  # bytes that wait in memory
 
-    def __init__(self, folder: Path, tag: str, format: views.Format, masks: bool) -> None:
+    def __init__(
+        self, folder: Path, tag: str, format: views.Format, masks: bool, home: Path | None = None
+    ) -> None:
+        """`home` is the run that its files will move to, if `folder` only stages them."""
         self._folder, self.format, self._masks = os.path.abspath(folder), format, masks
+        self._home = home
         self._drafts = f"{self._folder}/{VIEWS}/.ccfftool{tag}.draft"
 
     def open(self) -> None:
@@ -51,6 +55,13 @@ class Loose:
         with suppress(OSError):
             os.unlink(self._drafts)  # a run folder may hold a single draft by this name
         shutil.rmtree(self._drafts, ignore_errors=True)
+
+    def scratch(self, name: str) -> Path:
+        """A place to write a file before it is moved to its name. The next job clears it."""
+        return Path(self._drafts, name)
+
+    def is_blocked(self, name: str) -> bool:
+        return is_blocked(self._home or Path(self._folder), name)
 
     def name(self, face: Face) -> str:
         source = face.source if face.frame is None else f"{face.source}/{face.frame:06}"
@@ -73,9 +84,10 @@ class Loose:
         for name, path in zip(drafts, paths, strict=True):
             # A view of ours from before this run has lost its row. One from this run has
             # another source, whose name differs only in a way that the file system ignores.
-            if os.path.lexists(path) and not (
+            taken = os.path.lexists(path) and not (
                 views.is_view(Path(path)) and os.stat(path).st_mtime_ns <= self._began
-            ):
+            )
+            if taken or (self._home and self.is_blocked(name)):
                 raise PhotoError(f"another file is in the way of its view: {name}")
         for path, draft in zip(paths, drafts.values(), strict=True):
             try:
@@ -149,10 +161,10 @@ class Tarred(Loose):
     def seal(self, part: str) -> None:
         members, self._waiting, self.held = self._waiting, {}, 0
         name = self.lead(part)[:-1]
-        if os.path.lexists(path := Path(self._folder, name)) and not self._ours(name):
+        if self.is_blocked(name):
             raise FileExistsError(errno.EEXIST, f"another file is in the way of {name}")
         if members:
-            self._write(path, members)
+            self._write(Path(self._folder, name), members)
 
     def holds(self, output: str) -> bool:
         return os.path.lexists(f"{self._folder}/{output.rpartition('/')[0]}")
@@ -184,12 +196,24 @@ class Tarred(Loose):
         return content
 
     def _write(self, path: Path, members: dict[str, bytes]) -> None:
-        with atomic(Path(self._drafts, path.name)) as draft, tarfile.open(draft, "w") as shard:
+        with atomic(self.scratch(path.name)) as draft, tarfile.open(draft, "w") as shard:
             for name, content in members.items():
                 about = tarfile.TarInfo(name)
                 about.size = len(content)
                 shard.addfile(about, io.BytesIO(content))
-        os.replace(Path(self._drafts, path.name), path)
+        os.replace(self.scratch(path.name), path)
+
+
+def store_for(folder: Path, tag: str, settings: dict[str, Any], home: Path | None = None) -> Loose:
+    kind = Tarred if settings["tar"] else Loose
+    return kind(folder, tag, settings["format"], settings["masks"], home)
+
+
+def is_blocked(folder: Path, name: str) -> bool:
+    """Whether a file that ccfftool did not write has this name, or that of a folder above it."""
+    if os.path.lexists(path := folder / name):
+        return not views.is_view(path)
+    return not next(above for above in path.parents if os.path.lexists(above)).is_dir()
 
 
 def _read_shard(path: Path) -> dict[str, bytes]:

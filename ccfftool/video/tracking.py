@@ -11,6 +11,8 @@ from ..results import Face, Result
 
 # A face joins a track if it is near it and somewhat alike, or anywhere and much alike.
 NEAR, SOMEWHAT_ALIKE, MUCH_ALIKE = 0.2, 0.25, 0.55
+CUT = 0.15  # a frame that changes by this share of its contrast begins a new shot
+NOWHERE = np.array([-2e6, -2e6, -1e6, -1e6])  # a track's box after a cut: no face is near it
 GAP_SECONDS, GAP_FRAMES = 1.5, 2  # a track ends once it has been missing for longer than both
 SHARP_HEIGHT = 100  # pixels: a taller face makes no better view
 
@@ -31,6 +33,7 @@ class Tracker(NamedTuple):
     tracks: tuple[Track, ...] = ()
     begun: int = 0  # tracks so far
     next_frame: int = 0
+    glimpse: np.ndarray | None = None  # of the last frame
 
     def after(self, result: Result, best_only: bool) -> tuple["Tracker", Result]:
         """Take in a frame, or with no frame the video's end.
@@ -44,6 +47,8 @@ class Tracker(NamedTuple):
             t for t in self.tracks if t.missed <= GAP_FRAMES or abs(now - t.time) <= GAP_SECONDS
         ]
         ended = [t for t in self.tracks if all(t is not other for other in live)]
+        if _is_cut(self.glimpse, result.glimpse):
+            live = [track._replace(box=NOWHERE) for track in live]
         matches, begun, faces = _matches(live, result.faces), self.begun, []
         tracks = {track.number: track._replace(missed=track.missed + 1) for track in live}
         for n, face in enumerate(result.faces):
@@ -58,17 +63,31 @@ class Tracker(NamedTuple):
             fused = track.fused + worth(face) * face.embedding
             tracks[track.number] = Track(track.number, face.box, recent, fused, now, 0, best)
         given = _bests(ended) if best_only else tuple(faces)
-        return Tracker(tuple(tracks.values()), begun, result.frame + 1), replace(
-            result, faces=given
-        )
+        tracker = Tracker(tuple(tracks.values()), begun, result.frame + 1, result.glimpse)
+        return tracker, replace(result, faces=given)
 
     def stored(self) -> list[Any]:
         """As JSON's values."""
-        return [[list(map(_stored, track)) for track in self.tracks], self.begun, self.next_frame]
+        tracks = [list(map(_stored, track)) for track in self.tracks]
+        return [tracks, *map(_stored, self[1:])]
 
     @classmethod
     def restored(cls, stored: list[Any]) -> "Tracker":
-        return cls(tuple(Track(*map(_restored, track)) for track in stored[0]), *stored[1:])
+        tracks = tuple(Track(*map(_restored, track)) for track in stored[0])
+        return cls(tracks, *map(_restored, stored[1:]))
+
+
+def glimpse_of(pixels: np.ndarray) -> np.ndarray:
+    """A frame as uint8 (16, 16, 3): each is the mean of 4 x 4 of its pixels."""
+    rows, columns = ((np.arange(64) * 2 + 1) * side // 128 for side in pixels.shape[:2])
+    return pixels[rows[:, None], columns].reshape(16, 4, 16, 4, 3).mean((1, 3)).astype(np.uint8)
+
+
+def _is_cut(before: np.ndarray | None, after: np.ndarray | None) -> bool:
+    if before is None or after is None:
+        return False
+    contrast = abs(before - before.mean()).mean()
+    return bool(abs(after.astype(float) - before).mean() > 1 + CUT * contrast)
 
 
 def worth(face: Face) -> float:
