@@ -20,7 +20,7 @@ from .batches import Samples
 from .corpus import SCENES
 from .dataset import SURE, Photo, TrainingSet
 
-SMALLEST, LARGEST = 12, 84
+SMALLEST, LARGEST, CLOSE_UP = 12, 84, DenseDetector.close_up
 WHOLE_HEADS = (
     "london-profile",
     "pointing-profile",
@@ -52,12 +52,12 @@ class SceneSamples:
 
     def row(self, rng: Rng, side: int, spot: Spot | None = None) -> Samples:
         """A picture, its target, and its spot, whose number is -1 if it is not worth mining."""
-        kind, close = 1 if spot else rng.random(), side == DenseDetector.close_up
+        kind, close = 1 if spot else rng.random(), side == CLOSE_UP
         if kind < 0.05:
             patch, faces = self._back_of_head(rng, side), NO_FACES
-        elif kind < (0.52 if close else 0.2):
+        elif kind < (0.6 if close else 0.2):
             patch, faces = self._portrait(rng, side)
-        elif kind < 0.66:
+        elif kind < (0.7 if close else 0.62):
             patch, faces = self._shown(self._scene_spot(rng, side), side)
             height = log_uniform(
                 rng, SMALLEST + 2, min(LARGEST if rng.random() < 0.3 else 36, side)
@@ -79,22 +79,22 @@ class SceneSamples:
 
     def _scene_spot(self, rng: Rng, side: int) -> Spot:
         number = int(rng.integers(len(self.scenes)))
-        while self.scenes[number].collection == "street" and rng.random() < 0.7:  # all much alike
+        while self.scenes[number].collection == "street" and rng.random() < 0.5:  # all much alike
             number = int(rng.integers(len(self.scenes)))
         size = np.array(self.scenes[number].pixels.shape[1::-1])
-        if rng.random() < 0.4:  # the whole scene, as the top of the pyramid sees it
-            point, scale = rng.uniform(0.35, 0.65, 2) * size, size.max() / log_uniform(rng, 24, 160)
+        if rng.random() < 0.25:  # the whole scene, as the top of the pyramid sees it
+            point, scale = rng.uniform(0.35, 0.65, 2) * size, size.max() / log_uniform(rng, 32, 200)
         else:
-            point, scale = rng.uniform(0.1, 0.9, 2) * size, log_uniform(rng, 0.4, 3.7)
-        return spot_at(rng, side, number, point, scale, _angle(rng))
+            point, scale = rng.uniform(0.1, 0.9, 2) * size, log_uniform(rng, 0.6, 4)
+        return _spot_at(rng, side, number, point, scale, _angle(rng))
 
     def _near_spot(self, rng: Rng, side: int) -> Spot:
         """So near to a head that only parts show. An ear is easily taken for a profile."""
         number = int(rng.integers(len(self.scenes), len(self.photos)))
         face = self.photos[number].faces[0]
         size = sizes_of(face).max()
-        point = centres_of(face) + rng.uniform((-0.7, -0.5), (0.7, 0.9)) * size
-        return spot_at(rng, side, number, point, size / log_uniform(rng, 70, 320), _angle(rng))
+        point = centres_of(face) + rng.uniform((-0.9, -0.5), (0.9, 1.1)) * size
+        return _spot_at(rng, side, number, point, size / log_uniform(rng, 60, 260), _angle(rng))
 
     def _portrait(self, rng: Rng, side: int) -> Patch:
         photo = pick(rng, self.portraits)
@@ -190,7 +190,7 @@ def _photographed(rng: Rng, patch: np.ndarray, smallest_face: float) -> np.ndarr
     if rng.random() < 0.08:
         patch = augment.smear(rng, patch, int(np.clip(smallest_face / 6, 2, 8)))
     if rng.random() < 0.5:
-        patch = augment.degrade(rng, patch, float(np.clip(smallest_face / 14, 1.2, 3.5)))
+        patch = augment.degrade(rng, patch, float(np.clip(smallest_face / 16, 1.15, 3)))
     if rng.random() < 0.04:  # stage lights, posters and screens
         patch = cv2.transform(patch, np.diag(rng.uniform(0.3, 1.2, 3)))
     patch = augment.recolour(patch, augment.colours(rng, 1.25))
@@ -207,20 +207,27 @@ def _is_blank(patch: np.ndarray, face: np.ndarray) -> bool:
 
 def _framing(rng: Rng, side: int) -> tuple[np.ndarray, float, float]:
     """Where a lone head goes, its height and its roll."""
-    if side == DenseDetector.close_up and rng.random() < 0.9:  # as the close look sees it
-        angle = rng.uniform(-np.pi, np.pi) if rng.random() < 0.1 else rng.normal(0, 0.2)
-        return rng.normal(side / 2, 7, 2), side / 2 * np.exp(rng.normal(0, 0.18)), angle
+    if side == CLOSE_UP and rng.random() < 0.9:  # as the close look sees it
+        angle = rng.uniform(-np.pi, np.pi) if rng.random() < 0.07 else rng.normal(0, 0.2)
+        return rng.normal(side / 2, 6, 2), side / 2 * np.exp(rng.normal(0, 0.18)), angle
     height = log_uniform(rng, SMALLEST, min(LARGEST, 1.1 * side))
     return rng.uniform(0.2, 0.8, 2) * side, height, _angle(rng)
 
 
 def _angle(rng: Rng) -> float:
-    return rng.uniform(-np.pi, np.pi) if rng.random() < 0.22 else rng.normal(0, 0.2)
+    return rng.uniform(-np.pi, np.pi) if rng.random() < 0.18 else rng.normal(0, 0.2)
 
 
-def spot_at(rng: Rng, side: int, photo: int, point: np.ndarray, scale: float, angle: float) -> Spot:
+def _spot_at(rng: Rng, side: int, photo: int, point: np.ndarray, scale: float, angle: float) -> Spot:
     at = rng.uniform(0.3, 0.7, 2) * side
     return Spot(photo, augment.placed(point, at, scale, angle, rng.random() < 0.5))
+
+
+def hard_spot(rng: Rng, side: int, photo: int, point: np.ndarray, scale: float, angle: float) -> Spot:
+    """A false alarm again, framed as a face would be. `scale` and `angle` are its close look's."""
+    at, height, roll = _framing(rng, side)
+    scale = max(scale * CLOSE_UP / 2 / height, 0.25)  # any larger, it could be an unlabelled face
+    return Spot(photo, augment.placed(point, at, scale, angle + roll, rng.random() < 0.5))
 
 
 def _face_map(rng: Rng, photo: Photo, at: np.ndarray, height: float, angle: float) -> np.ndarray:

@@ -11,11 +11,11 @@ from ccfftool import geometry
 from ccfftool.detection import STRIDE
 
 from .. import batches, networks
-from ..augment import Rng, log_uniform, pick
+from ..augment import Rng, pick
 from ..batches import Batch, Samples, stacked
 from ..dataset import TrainingSet
 from ..recipe import Recipe, Settings, Update
-from ..scene_samples import SceneSamples, spot_at
+from ..scene_samples import CLOSE_UP, SceneSamples, hard_spot
 
 PRIOR = -4.0  # the untrained logit: most cells hold no face
 HARD_POOL = 4096
@@ -27,7 +27,7 @@ FIXED_NORMS_FROM = 5500
 class DetectorRecipe(Recipe):
     steps, batch = 32_000, 48  # the batch counts patches of 96 px
     outputs, replayable = ("grid",), False
-    hard: Tensor  # spots that fooled the network: photo, x, y, scale, angle
+    hard: Tensor  # spots that fooled the network: photo, x, y, and the scale and angle of a close look at it
     mined: Tensor
 
     def __init__(self, data: TrainingSet, settings: Settings) -> None:
@@ -43,12 +43,13 @@ class DetectorRecipe(Recipe):
 
     def samples(self, rng: Rng, rows: int) -> Samples:
         side = pick(rng, (32, 64, 96, 96, 96, 128, 128, 160))
-        count = max(2, rows * 96**2 // max(side, 56) ** 2 * 5 // 6)
+        count = max(2, rows * 96**2 // max(side, 56) ** 2 * (4 if side == CLOSE_UP else 5) // 6)
         return stacked(self.scenes.row(rng, side) for _ in range(count))
 
     def updates(self, batch: Batch, step: int) -> Iterator[Update]:
         self.network.train(step < self.fixed_norms_from)
-        hard = self._hard_samples(max(1, len(batch[0]) // 5), batch[0].shape[1])
+        side = batch[0].shape[1]
+        hard = self._hard_samples(max(1, len(batch[0]) // (2 if side == CLOSE_UP else 5)), side)
         patches, target, spots = (
             torch.cat([new, torch.from_numpy(old).to(new.device)])
             for new, old in zip(batch, hard, strict=True)
@@ -61,7 +62,7 @@ class DetectorRecipe(Recipe):
         miss = (logit.sigmoid() - positive).abs()
         focal = F.binary_cross_entropy_with_logits(logit, positive, reduction="none") * miss**2
         error = (grid[..., 1:] - target[..., 1:15]).abs() * weight[..., None]
-        self._mine((miss * (label == 0)).detach().cpu().numpy(), spots.cpu().numpy())
+        self._mine(*(x.detach().cpu().numpy() for x in (miss * (label == 0), grid, spots)))
         yield "network", {
             "score": (focal * (label >= 0) * (1 - positive + 4 * weight)).sum() / count,
             "box": error[..., :4].sum() / count,
@@ -71,13 +72,17 @@ class DetectorRecipe(Recipe):
     def sheet(self) -> np.ndarray:
         return batches.sheet(self.inputs[:96], across=8)
 
-    def _mine(self, alarms: np.ndarray, spots: np.ndarray) -> None:
-        fooled = (alarms.max((1, 2)) > 0.3) & (spots[:, 0] >= 0)
+    def _mine(self, alarms: np.ndarray, grid: np.ndarray, spots: np.ndarray) -> None:
+        """Keep each patch's worst false alarm, framed as the close look would frame it."""
+        fooled = np.flatnonzero((alarms.max((1, 2)) > 0.3) & (spots[:, 0] >= 0))
         rows, columns = np.divmod(alarms.reshape(len(alarms), -1)[fooled].argmax(1), len(alarms[0]))
-        maps = spots[fooled, 1:].reshape(-1, 2, 3).astype(float)
-        points = geometry.apply(maps, (np.column_stack([columns, rows])[:, None] + 0.5) * STRIDE)
-        angles = np.arctan2(-maps[:, 0, 1], maps[:, 1, 1])
-        found = np.column_stack([spots[fooled, 0], points[:, 0], geometry.scale_of(maps), angles])
+        cells, maps = grid[fooled, rows, columns], spots[fooled, 1:].reshape(-1, 2, 3).astype(float)
+        sizes = 4 * STRIDE * np.exp(cells[:, 3:5].max(1).clip(-1.2, 1.2))
+        centres = (np.column_stack([columns, rows]) + 0.5) * STRIDE + cells[:, 1:3] * sizes[:, None]
+        points = geometry.apply(maps, centres[:, None])[:, 0]
+        angles = geometry.tilt(geometry.apply(maps, cells[:, 5:].reshape(-1, 5, 2)))
+        scales = geometry.scale_of(maps) * sizes / (CLOSE_UP / 2)
+        found = np.column_stack([spots[fooled, 0], points, scales, angles])
         self.hard[(int(self.mined) + np.arange(len(found))) % HARD_POOL] = self.hard.new_tensor(
             found
         )
@@ -89,9 +94,7 @@ class DetectorRecipe(Recipe):
         if not (held := min(int(self.mined), HARD_POOL)):
             return stacked(self.scenes.row(rng, side) for _ in range(count))
         spots = [
-            spot_at(
-                rng, side, int(number), np.array([x, y]), scale * log_uniform(rng, 0.6, 1.4), angle
-            )
+            hard_spot(rng, side, int(number), np.array([x, y]), scale, angle)
             for number, x, y, scale, angle in self.hard[rng.integers(held, size=count)].tolist()
         ]
         return stacked(self.scenes.row(rng, side, spot) for spot in spots)
