@@ -13,16 +13,17 @@ import numpy as np
 import torch
 import typer
 
-from ccfftool import geometry, graphs, kernels, models
-from ccfftool.bench import example_photos
-from ccfftool.detection import landmarks_of
-from ccfftool.torch_graph import TorchGraph
+from ccfftool.jobs.bench import example_photos
+from ccfftool.models import cards, graphs
+from ccfftool.models.torch_graph import TorchGraph
+from ccfftool.ops import geometry, kernels
+from ccfftool.ops.detections import Detections
 
 BATCH, CANVAS = 64, 128
 
 
 def main(seconds: float = 3, device: str = "cuda") -> None:
-    chosen = [models.find(role, "builtin") for role in ("detector", "generator", "embedder")]
+    chosen = [cards.find(role, "builtin") for role in ("detector", "generator", "embedder")]
     detector, generator, embedder = (
         TorchGraph(graphs.folded(graphs.read(m.graph))).to(device) for m in chosen
     )
@@ -33,8 +34,8 @@ def main(seconds: float = 3, device: str = "cuda") -> None:
         with torch.no_grad():
             return network(torch.from_numpy(batch).to(device))[0].contiguous().cpu().numpy()
 
-    def cut(image: np.ndarray, crop_map: np.ndarray, size: kernels.Size) -> np.ndarray:
-        return cv2.warpAffine(image, crop_map, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    def cut(image: np.ndarray, affine: np.ndarray, size: kernels.Size) -> np.ndarray:
+        return cv2.warpAffine(image, affine, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
     def step(paths: list[Path], out: str) -> None:
         images = [
@@ -42,15 +43,20 @@ def main(seconds: float = 3, device: str = "cuda") -> None:
             for path in paths
             if (image := cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)) is not None
         ]
-        owners, faces = kernels.gather(
+        image_index, table = kernels.decode_boxes(
             run(detector, [cv2.resize(i, (CANVAS, CANVAS)) for i in images]), 0
         )
-        best = [faces[owners == n][faces[owners == n, 4].argmax()] for n in range(len(images))]
-        landmarks = landmarks_of(np.array(best)) * len(images[0]) / CANVAS
-        maps = wide.maps(landmarks, geometry.looks_left(landmarks))
-        outputs = run(generator, [cut(i, m, wide.size) for i, m in zip(images, maps, strict=True)])
+        each = (Detections(table[image_index == n]) for n in range(len(images)))
+        best = Detections.joined(faces[faces.scores.argmax()] for faces in each)
+        landmarks = best.landmarks * len(images[0]) / CANVAS
+        affines = wide.affines(landmarks, geometry.looks_left(landmarks))
+        outputs = run(
+            generator, [cut(i, m, wide.size) for i, m in zip(images, affines, strict=True)]
+        )
         views = list(((outputs.transpose(0, 2, 3, 1) + 1) * 127.5).clip(0, 255).astype(np.uint8))
-        crops = [cut(i, m, small.size) for i, m in zip(images, small.maps(landmarks), strict=True)]
+        crops = [
+            cut(i, m, small.size) for i, m in zip(images, small.affines(landmarks), strict=True)
+        ]
         in_view = small.within(geometry.VIEW)
         run(embedder, crops + [cut(view, in_view, small.size) for view in views])
         for view in views:

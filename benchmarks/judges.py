@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from ccfftool.geometry import ARCFACE, midpoints
+from ccfftool.ops.geometry import ARCFACE, midpoints
 
 
 def main(models: Path, out: Path) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 import typer
 from PIL import Image
 
-from ccfftool import Face, Frontalizer, Settings, detection
-from ccfftool.decoding import decode
+from ccfftool import Face, Frontalizer, Settings
 from ccfftool.evaluation import metrics, protocols
 from ccfftool.evaluation.judge import Judge
-from ccfftool.geometry import VIEW_LANDMARKS
-from ccfftool.kernels import Album
-from ccfftool.stages import Faces
+from ccfftool.media.decoding import decode
+from ccfftool.ops.detections import iou
+from ccfftool.ops.geometry import VIEW_LANDMARKS
+from ccfftool.ops.kernels import ImageBatch
+from ccfftool.stages.faces import FaceBatch
 
 app = typer.Typer(add_completion=False)
 
@@ -39,7 +40,7 @@ def wider(photos: Path) -> None:
     for result in Frontalizer().results(photos):
         boxes, taken = np.array(labels[Path(result.source).name]).reshape(-1, 4), set()
         for face in sorted(result.faces, key=lambda face: -face.score):
-            overlaps = np.append(detection.overlap(face.box, boxes), 0)
+            overlaps = np.append(iou(face.box, boxes), 0)
             best = int(overlaps.argmax())
             hit = overlaps[best] >= 0.4 and best not in taken
             rows.append((face.score, hit, hit and boxes[best, 3] - boxes[best, 1] >= 32))
@@ -61,7 +62,7 @@ def small(data: Path) -> None:
     )
     results = Frontalizer().results(photos)
     found = [
-        any(detection.overlap(face.box * factor, seen.box) >= 0.4 for seen in result.faces)
+        any(iou(face.box * factor, seen.box) >= 0.4 for seen in result.faces)
         for face, factor, result in zip(faces.values(), factors, results, strict=True)
     ]
     print(f"found {np.mean(found):.1%} of {len(found)}")
@@ -77,8 +78,8 @@ def embeddings(data: Path) -> None:
         for path, face in faces.items():
             # The source goes first, because it decides whether the view is mirrored.
             (source,), (view,) = frontalizer.pipeline.embed(
-                Faces(Album([decode(path).pixels]), np.zeros(1), face.landmarks[None]),
-                Faces(Album([face.view]), np.zeros(1), VIEW_LANDMARKS[None]),
+                FaceBatch(ImageBatch([decode(path).pixels]), np.zeros(1), face.landmarks[None]),
+                FaceBatch(ImageBatch([face.view]), np.zeros(1), VIEW_LANDMARKS[None]),
             ).vectors
             vectors = np.array([face.embedding, view, source + view])
             columns[path] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from ccfftool import hub
+from ccfftool.models import hub
 from ccfftool.scheduling import cores
 
 from . import standin

@@ -2,8 +2,8 @@
 
 from .errors import CcffError, PhotoError
 from .frontalizer import Frontalizer
-from .job import Summary, write_run
-from .results import Face, Result, Settings
+from .jobs.frontalize import write_run
+from .results import Face, Result, Settings, Summary
 
 __all__ = [
     "CcffError",

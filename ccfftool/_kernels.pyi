@@ -13,7 +13,7 @@ def cuda_devices() -> int: ...
 def align(
     images: Images,
     index: ArrayLike,
-    maps: ArrayLike,
+    affines: ArrayLike,
     out: object,
     mean: Sequence[float],
     std: Sequence[float],
@@ -45,12 +45,12 @@ def pack(
     stream: int,
     /,
 ) -> None: ...
-def gather(grid: object, logit: float, out: object, stream: int, /) -> None: ...
-def suppress(owners: ArrayLike, faces: ArrayLike, most: float, span: float, /) -> np.ndarray: ...
+def decode_boxes(grid: object, logit: float, out: object, stream: int, /) -> None: ...
+def nms(image_index: ArrayLike, faces: ArrayLike, most: float, span: float, /) -> np.ndarray: ...
 def vote(
-    anchor_owners: ArrayLike,
+    anchor_index: ArrayLike,
     anchors: ArrayLike,
-    owners: ArrayLike,
+    image_index: ArrayLike,
     candidates: ArrayLike,
     least: float,
     /,

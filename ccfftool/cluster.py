@@ -7,12 +7,11 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from .backends.choice import BackendName
-from .crew import can_travel
 from .errors import CcffError
-from .frontalizer import Frontalizer
-from .inputs import Item
+from .media.inputs import Item
 from .pipeline import Pipeline
 from .results import Settings
+from .workers import can_travel
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
@@ -35,16 +34,16 @@ class Worker:
     def do(self, work: Callable[[Pipeline, list[Item]], T], items: list[Item]) -> T:
         if self._pipeline is None:
             settings, backend, digests = self._opening
-            frontalizer = Frontalizer(settings, backend=backend, workers=1)
-            if frontalizer.digests() != digests:
+            pipeline = Pipeline.open(settings, backend, workers=1, devices=None)
+            if pipeline.digests() != digests:
                 raise CcffError("a Ray worker has other models than this machine")
-            self._pipeline = frontalizer.pipeline
+            self._pipeline = pipeline
         with self._pipeline.backend.undisturbed():
             return work(self._pipeline, items)
 
 
-class Cluster:
-    def __init__(self, frontalizer: Frontalizer, backend: BackendName, most: int | None) -> None:
+class RayPool:
+    def __init__(self, pipeline: Pipeline, backend: BackendName, most: int | None) -> None:
         try:
             ray.init(
                 os.environ.get("RAY_ADDRESS", "auto"),
@@ -62,9 +61,9 @@ class Cluster:
         kind = ray.remote(
             num_cpus=1, num_gpus=bool(gpus) / PER_GPU, max_restarts=-1, max_task_retries=RETRIES
         )(Worker)
-        self._pipeline = frontalizer.pipeline
+        self._pipeline = pipeline
         self._idle: SimpleQueue[Any] = SimpleQueue()
-        opening = frontalizer.settings.anchored(), backend, frontalizer.digests()
+        opening = pipeline.settings.anchored(), backend, pipeline.digests()
         starting = [self._start(kind.remote(*opening)) for _ in range(self.size)]
         if not ray.wait(starting, num_returns=1, timeout=FIRST_SECONDS)[0]:
             raise CcffError(

@@ -1,5 +1,8 @@
 """The errors that ccfftool reports in words, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class CcffError(Exception):
     """The job cannot run or go on. The message names the cause."""
@@ -22,3 +25,11 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"cannot read it: {error.strerror}"
     return f"it could not be processed: {type(error).__name__}: {error}"
+
+
+@contextmanager
+def needs(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise CcffError(f"this needs {error.name}: install the [{extra}] extra") from error

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+PathLike = str | os.PathLike[str]
+EXAMPLES = Path(__file__).parent / "examples"  # the bundled portraits
+
 
 @contextmanager
 def atomic(path: Path, sync: bool = True) -> Iterator[Path]:

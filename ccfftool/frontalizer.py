@@ -1,7 +1,6 @@
 """The Python API: chooses a back end, and spreads batches of photos over the workers."""
 
 import io
-import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import chain
@@ -11,21 +10,22 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 from PIL import Image
 
-from . import decoding, inputs, models, scheduling
-from .archives import ARCHIVES
-from .backends.choice import FASTEST_FIRST, BackendName, obstacle, open_backend
-from .crew import Crew
-from .errors import PhotoError, Unsupported
-from .inputs import PHOTOS, VIDEOS, Item, PathLike, Walker
+from . import scheduling
+from .backends.choice import BackendName
+from .errors import PhotoError, needs
+from .files import PathLike
+from .media import decoding, inputs
+from .media.archives import ARCHIVES
+from .media.frames import End, Frame, unrolled
+from .media.inputs import PHOTOS, VIDEOS, Item, Walker
 from .pipeline import Pipeline
 from .results import Face, Result, Settings
-from .video.frames import End, Frame, unrolled
-from .video.tracking import Tracker
+from .stages.track import Tracker
+from .workers import LocalPool, WorkerPool
 
 Input = PathLike | np.ndarray | Image.Image | Any  # or any array with __cuda_array_interface__
 T = TypeVar("T")
 EVERYTHING = Walker((*PHOTOS, *VIDEOS, *ARCHIVES))
-log = logging.getLogger("ccfftool")
 
 
 class Frontalizer:
@@ -38,6 +38,7 @@ class Frontalizer:
         backend: BackendName = "auto",
         workers: int | None = None,
         devices: Sequence[int] | None = None,
+        ray: bool = False,
     ) -> None:
         if backend not in get_args(BackendName):
             raise ValueError(f"backend must be one of {get_args(BackendName)}, not {backend!r}")
@@ -45,33 +46,27 @@ class Frontalizer:
             raise ValueError(f"workers must be 1 or more, not {workers}")
         if devices is not None and (backend == "cpu" or min(devices, default=-1) < 0):
             raise ValueError("devices lists GPUs, from 0, and is not for the cpu back end")
+        if devices is not None and ray:
+            raise ValueError("devices is not for Ray, which gives each worker its GPU")
         self.settings = settings or Settings()
         self.workers = workers or scheduling.cores()
-        self.models = {
-            role: models.find(role, getattr(self.settings, role)) for role in get_args(models.Role)
-        }
-        names = [backend]
-        if backend == "auto":
-            allowed = [name for name in FASTEST_FIRST if not (devices and name == "cpu")]
-            usable = (name for name in allowed[:-1] if not obstacle(name))
-            names = chain(usable, allowed[-1:])  # type: ignore[assignment]
-        for name in names:
-            try:
-                opened = open_backend(name, self.workers, tuple(devices or [0]))
-                log.info("Back end: %s, workers: %d", opened.name, self.workers)
-                self.pipeline = Pipeline(self.settings, self.models, opened)
-                break
-            except Unsupported as error:
-                if backend != "auto" or name == allowed[-1]:
-                    raise
-                log.warning("Passing over %s: %s", name, error)
+        self.pipeline = Pipeline.open(
+            self.settings, "cpu" if ray else backend, self.workers, devices
+        )
+        self.models, self.backend = self.pipeline.models, self.pipeline.backend.name
         if self.settings.embedder != "builtin":
             self.pipeline.embed.check()
-        self.backend = self.pipeline.backend.name
-        self.crew: Any = Crew(self.pipeline, self.workers)  # or a cluster.Cluster
+        self.pool: WorkerPool
+        if ray:
+            with needs("ray"):
+                from .cluster import RayPool
+
+            self.pool = RayPool(self.pipeline, backend, workers)
+        else:
+            self.pool = LocalPool(self.pipeline, self.workers)
 
     def digests(self) -> dict[str, str]:
-        return {role: model.digest() for role, model in self.models.items()}
+        return self.pipeline.digests()
 
     def faces(self, photos: Input | Iterable[Input]) -> Iterator[Face]:
         """Every face, lazily and in order. Raises PhotoError at an input that cannot be read."""
@@ -87,13 +82,13 @@ class Frontalizer:
         frame, if there is an error or a track's best face left to give.
         """
         tracker, items = Tracker(), unrolled(self._items(photos), self.settings.every, {})
-        for result, in_video in chain.from_iterable(self.stream(items, _results)):
+        for result, in_video in chain.from_iterable(self.map_batches(items, _results)):
             if in_video:
                 tracker, result = tracker.after(result, self.settings.best_per_track)
             if not in_video or result.frame is not None or result.faces or result.error:
                 yield result
 
-    def stream(
+    def map_batches(
         self, items: Iterable[Item], work: Callable[[Pipeline, list[Item]], T], here: bool = False
     ) -> Generator[T, None, None]:
         """What `work` makes of each batch, in order. Unless `here`, a helper may run it."""
@@ -106,10 +101,10 @@ class Frontalizer:
             return max(1 / backend.limits.photos, size / backend.limits.pixel_bytes)
 
         def do(job: tuple[int, list[Item]]) -> T:
-            return work(self.pipeline, job[1]) if here else self.crew.do(work, *job)
+            return work(self.pipeline, job[1]) if here else self.pool.do(work, *job)
 
         jobs = enumerate(scheduling.batches(items, weight))
-        return scheduling.ordered_map(do, jobs, self.crew.size, backend.undisturbed)
+        return scheduling.ordered_map(do, jobs, self.pool.size, backend.undisturbed)
 
     def _items(self, photos: Input | Iterable[Input]) -> Iterator[Item]:
         if hasattr(photos, "__cuda_array_interface__"):

@@ -7,6 +7,7 @@ from typing import Any
 
 VIEWS, MASKS, CLIPS = "faces", "masks", "clips"
 MANIFEST, RECORD, REPORT = "manifest", "run.json", "report.html"
+REPORT_FRAMES = ".ccfftool.frames.json"  # pictures of the video frames that the report shows
 PICTURES = {VIEWS: "", MASKS: "masks", CLIPS: "video_out"}  # each, with the setting that fills it
 ROTATED = ".ccfftool.rotated"  # marks a folder that `rotate` wrote
 

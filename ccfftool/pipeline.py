@@ -4,89 +4,145 @@ One worker takes a batch the whole way. On a CPU its pixels stay in one core's c
 they stay on the device between the upload and the download of the views.
 """
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from . import decoding, models, scheduling, stages
-from .archives import Member
+from . import scheduling
 from .backends import Backend
-from .decoding import Picture
-from .detection import BOX, SCORE, centres_of, landmarks_of, load_detector, sizes_of
-from .errors import cause_of
-from .geometry import VIEW
-from .inputs import Item
-from .kernels import Album, Size
-from .lanes import Lane
-from .models import Model, Role
+from .backends.choice import FASTEST_FIRST, BackendName, obstacle, open_backend
+from .errors import Unsupported, cause_of
+from .media import decoding
+from .media.archives import Member
+from .media.decoding import Picture
+from .media.frames import End, Frame
+from .media.inputs import Item
+from .models import cards
+from .models.cards import Model, Role
+from .ops.detections import Detections
+from .ops.geometry import VIEW
+from .ops.kernels import ImageBatch, Size
+from .ops.streams import Stream
 from .results import Face, Result, Settings
-from .stages import Faces
-from .video.frames import End, Frame
-from .video.tracking import glimpse_of
+from .stages.detect import load_detector
+from .stages.embed import Embedder
+from .stages.faces import FaceBatch
+from .stages.generate import Generator, GeneratorOutput
+from .stages.track import glimpse_of
 
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
+GEOMETRY = ("pose", "source")  # the outputs to ask a generator for, before `geometry_of`
+T = TypeVar("T")
+log = logging.getLogger("ccfftool")
 
 
 @dataclass(slots=True)
-class Photo:
+class Outcome(Generic[T]):
+    """What became of one photo or frame."""
+
     item: Item
-    picture: Picture | None = None
+    picture: Picture | None = None  # only while its batch is worked on
     error: str | None = None
-    faces: list[Any] = field(default_factory=list)  # what was made of each
+    faces: list[T] = field(default_factory=list)
     glimpse: np.ndarray | None = None  # of a frame
 
 
 @dataclass(frozen=True)
-class Group:
-    """Some faces. `faces` is in pixels of the pictures, and `rows` in those of their sources."""
+class Located:
+    """A batch of faces that were found. Each field has an entry for each face."""
 
-    faces: Faces
-    rows: np.ndarray  # float32 (N, 15), as in detection.py
-    photos: list[Photo]
+    faces: FaceBatch  # in pixels of the pictures
+    detections: Detections  # float32, in pixels of the sources
+    numbers: list[int]  # within its picture
+    items: list[Item]
     pictures: list[Picture]
+
+
+Describe = Callable[[Located], Sequence[T]]  # makes one thing of each face
+
+
+class FaceGeometry(NamedTuple):
+    poses: np.ndarray  # (N, 3): yaw, pitch and roll
+    visibility: GeneratorOutput  # it has `source`
 
 
 class Pipeline:
     def __init__(self, settings: Settings, chosen: dict[Role, Model], backend: Backend) -> None:
         self.settings, self.models, self.backend = settings, chosen, backend
         self._clock = threading.local()
-        builtin, rater = models.find("generator", "builtin"), models.find("embedder", "builtin")
+        generator, embedder = cards.find("generator", "builtin"), cards.find("embedder", "builtin")
         # Compiling is most of the start-up.
         with ThreadPoolExecutor(scheduling.cores()) as pool:
             generators = {
-                model: pool.submit(stages.Generator, model, backend)
-                for model in {chosen["generator"], builtin}
+                m: pool.submit(Generator, m, backend) for m in {chosen["generator"], generator}
             }
             detect = pool.submit(load_detector, chosen["detector"], backend)
             embedders = {
-                model: pool.submit(stages.Embedder, model, backend)
-                for model in {chosen["embedder"], rater}
+                m: pool.submit(Embedder, m, backend) for m in {chosen["embedder"], embedder}
             }
-        self.detect, self.embed = detect.result(), embedders[chosen["embedder"]].result()
-        self._builtin_embedder = embedders[
-            rater
-        ].result()  # for `quality`, when the chosen has none
+        self.detect = detect.result()
         self.generate = generators[chosen["generator"]].result()
-        # It knows a face's pose, shape and hidden parts, when the chosen generator does not.
-        self.builtin_generator = generators[builtin].result()
+        self.embed = embedders[chosen["embedder"]].result()
+        # These give a face's pose, shape, hidden parts and quality, when the chosen models do not.
+        self.builtin_generator = generators[generator].result()
+        self._builtin_embedder = embedders[embedder].result()
+
+    @classmethod
+    def open(
+        cls, settings: Settings, backend: BackendName, workers: int, devices: Sequence[int] | None
+    ) -> "Pipeline":
+        """On the named back end, or for `auto`, on the fastest that can run these models."""
+        chosen = {role: cards.find(role, getattr(settings, role)) for role in get_args(Role)}
+
+        def on(name: str) -> Pipeline:
+            opened = open_backend(name, workers, tuple(devices or [0]))
+            log.info("Back end: %s, workers: %d", opened.name, workers)
+            return cls(settings, chosen, opened)
+
+        if backend != "auto":
+            return on(backend)
+        *faster, last = (name for name in FASTEST_FIRST if not (devices and name == "cpu"))
+        for name in faster:
+            try:
+                if not obstacle(name):
+                    return on(name)
+            except Unsupported as error:
+                log.warning("Passing over %s: %s", name, error)
+        return on(last)
+
+    def digests(self) -> dict[str, str]:
+        return {role: model.digest() for role, model in self.models.items()}
 
     def __call__(self, items: list[Item]) -> list[Result]:
-        return [
-            Result(p.item.source, tuple(p.faces), p.error, *_moment(p.item), p.glimpse)
-            for p in self.run(items, self._frontalize)
-        ]
+        results = []
+        for outcome in self.run(items, self._frontalize):
+            frame = _frame_of(outcome.item)
+            results.append(
+                Result(
+                    source=outcome.item.source,
+                    faces=tuple(outcome.faces),
+                    error=outcome.error,
+                    frame=frame.number if frame else None,
+                    time=frame.time if frame else None,
+                    glimpse=outcome.glimpse,
+                )
+            )
+        return results
 
-    def run(self, items: list[Item], describe: Callable[[Group], None]) -> list[Photo]:
-        """Find the wanted faces, and have `describe` add to their photos' `faces`."""
-        done: list[Photo] = []
-        decoded = scheduling.batches(map(self._decode, items), self._weight)
+    def run(self, items: list[Item], describe: Describe[T]) -> list[Outcome[T]]:
+        """Find the wanted faces, and keep what `describe` makes of each."""
+        done: list[Outcome[T]] = []
+        decoded: Iterator[list[Outcome[T]]] = scheduling.batches(
+            map(self._decode, items), self._weight
+        )
         while True:
             with self.timed("decode"):
                 photos = next(decoded, None)
@@ -97,167 +153,175 @@ class Pipeline:
                 photo.picture = None
             done += photos
 
-    def _attempt(self, photos: list[Photo], describe: Callable[[Group], None]) -> None:
+    def _attempt(self, photos: list[Outcome[T]], describe: Describe[T]) -> None:
         """When a batch fails, try smaller ones, until the photo that is at fault is alone."""
+        if not photos:
+            return
         try:
-            if photos:
-                with self.backend.lane() as lane:
-                    for group in self._locate(photos, lane):
-                        describe(group)
+            with self.backend.stream() as stream:
+                for owners, located in self._locate(photos, stream):
+                    for photo, face in zip(owners, describe(located), strict=True):
+                        photo.faces.append(face)
             return
         # Any other error is the model's or the device's, and would be every photo's.
         except (MemoryError, ArithmeticError, ValueError) as error:
+            for photo in photos:
+                photo.faces.clear()
             shrunk = isinstance(error, MemoryError) and self.backend.shrink()
             if not shrunk and len(photos) == 1:
-                photos[0].error, photos[0].faces = cause_of(error), []
+                photos[0].error = cause_of(error)
                 return
-        for photo in photos:
-            photo.faces.clear()
         self._attempt(photos[: len(photos) // 2], describe)
         self._attempt(photos[len(photos) // 2 :], describe)
 
-    def _decode(self, item: Item, shrink: float | None = None) -> Photo:
+    def _decode(self, item: Item, shrink: float | None = None) -> Outcome[T]:
         def may_shrink(size: Size) -> float:
             return shrink or self.settings.face_height(*size) / SCAN_HEIGHT
 
         content = item.content
         if isinstance(content, Exception):
-            return Photo(item, error=cause_of(content))
+            return Outcome(item, error=cause_of(content))
         if isinstance(content, End):
-            return Photo(item, error=content.error)
+            return Outcome(item, error=content.error)
         try:
             if isinstance(content, Frame):
                 pixels = content.pixels()
-                return Photo(item, Picture(pixels), glimpse=glimpse_of(pixels))
+                return Outcome(item, Picture(pixels), glimpse=glimpse_of(pixels))
             if isinstance(content, str | Member):
-                return Photo(item, decoding.decode(content, may_shrink))
-            return Photo(item, decoding.from_array(content))
+                return Outcome(item, decoding.decode(content, may_shrink))
+            return Outcome(item, decoding.from_array(content))
         except Exception as error:
-            return Photo(item, error=cause_of(error))
+            return Outcome(item, error=cause_of(error))
 
-    def _locate(self, photos: list[Photo], lane: Lane) -> Iterator[Group]:
-        """The wanted faces, each in a picture sharp enough for its view."""
+    def _locate(
+        self, photos: list[Outcome[T]], stream: Stream
+    ) -> Iterator[tuple[list[Outcome[T]], Located]]:
+        """The wanted faces with their photos, each in a picture sharp enough for its view."""
         with self.timed("detect"):
             pictures = [photo.picture for photo in photos if photo.picture]
-            album = Album(lane.upload("photos", [picture.pixels for picture in pictures]), lane)
-            scales, sizes = np.array([picture.scale for picture in pictures]), album.sizes
-            heights = [
-                self.settings.face_height(*size) for size in (sizes * scales[:, None]).tolist()
-            ]
-            owners, rows = self._choose(*self.detect(album, heights / scales), sizes)
-            rows = rows * np.where(np.arange(15) == 4, 1, scales[owners, None])
+            images = ImageBatch(stream.upload("photos", [p.pixels for p in pictures]), stream)
+            scales, sizes = np.array([picture.scale for picture in pictures]), images.sizes
+            heights = [self.settings.face_height(*s) for s in (sizes * scales[:, None]).tolist()]
+            image_index, found = self._choose(*self.detect(images, heights / scales), sizes)
+            found = found.scaled(scales[image_index]).astype(np.float32)
 
         shrinks = np.full(len(photos), np.inf)
         wanted = VIEW_HEIGHT * self.settings.size / VIEW.size[0]
-        np.minimum.at(shrinks, owners, np.maximum(1, sizes_of(rows).max(1) / wanted))
+        np.minimum.at(shrinks, image_index, np.maximum(1, found.sizes.max(1) / wanted))
         coarse = scales > 1.01 * shrinks
-        yield from self._groups(
-            album, owners[~coarse[owners]], rows[~coarse[owners]], photos, pictures
-        )
+        sharp = ~coarse[image_index]
+        yield from self._batched(images, image_index[sharp], found[sharp], photos, pictures)
         for n in np.flatnonzero(coarse):
             with self.timed("decode"):
-                sharper = self._decode(photos[n].item, shrinks[n])
+                sharper: Outcome[T] = self._decode(photos[n].item, shrinks[n])
             photos[n].error = sharper.error
-            if sharper.picture:
-                album = Album(lane.upload("sharper", [sharper.picture.pixels]), lane)
-                own = rows[owners == n]
-                yield from self._groups(
-                    album, np.zeros(len(own), int), own, [photos[n]], [sharper.picture]
+            if picture := sharper.picture:
+                images = ImageBatch(stream.upload("sharper", [picture.pixels]), stream)
+                own = found[image_index == n]
+                yield from self._batched(
+                    images, np.zeros(len(own), int), own, [photos[n]], [picture]
                 )
 
     def _choose(
-        self, owners: np.ndarray, rows: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, image_index: np.ndarray, found: Detections, sizes: np.ndarray
+    ) -> tuple[np.ndarray, Detections]:
         match self.settings.faces:
             case "all":
-                order = np.lexsort([centres_of(rows)[:, 0], owners])
-                return owners[order], rows[order]
+                order = np.lexsort([found.centres[:, 0], image_index])
+                return image_index[order], found[order]
             case "largest":
-                cost = -sizes_of(rows).prod(1)
+                cost = -found.sizes.prod(1)
             case "central":
-                cost = np.linalg.norm(centres_of(rows) - sizes[owners] / 2, axis=1)
-        owners, first = np.unique(owners[order := np.lexsort([cost, owners])], return_index=True)
-        return owners, rows[order[first]]
+                cost = np.linalg.norm(found.centres - sizes[image_index] / 2, axis=1)
+        order = np.lexsort([cost, image_index])
+        image_index, first = np.unique(image_index[order], return_index=True)
+        return image_index, found[order[first]]
 
-    def _groups(
+    def _batched(
         self,
-        album: Album,
-        owners: np.ndarray,
-        rows: np.ndarray,
-        photos: list[Photo],
+        images: ImageBatch,
+        image_index: np.ndarray,
+        found: Detections,
+        photos: list[Outcome[T]],
         pictures: list[Picture],
-    ) -> Iterator[Group]:
+    ) -> Iterator[tuple[list[Outcome[T]], Located]]:
+        numbers = np.arange(len(found)) - image_index.searchsorted(image_index)
         most = self.backend.limits.faces
-        for start in range(0, len(rows), most):
-            index = owners[start : start + most]
-            part = rows[start : start + most].astype(np.float32)
-            own = [pictures[n] for n in index.tolist()]
-            landmarks = (
-                landmarks_of(part) / np.array([picture.scale for picture in own])[:, None, None]
+        for part in (slice(start, start + most) for start in range(0, len(found), most)):
+            index = image_index[part]
+            owners = [photos[n] for n in index.tolist()]
+            shown = [pictures[n] for n in index.tolist()]
+            scales = np.array([picture.scale for picture in shown])
+            located = Located(
+                faces=FaceBatch(images, index, found[part].landmarks / scales[:, None, None]),
+                detections=found[part],
+                numbers=numbers[part].tolist(),
+                items=[photo.item for photo in owners],
+                pictures=shown,
             )
-            yield Group(
-                Faces(album, index, landmarks), part, [photos[n] for n in index.tolist()], own
-            )
+            yield owners, located
 
-    def _frontalize(self, group: Group) -> None:
-        faces, rows, side, masked = group.faces, group.rows, self.settings.size, self.settings.masks
+    def _frontalize(self, located: Located) -> list[Face]:
+        faces, side = located.faces, self.settings.size
+        upscaled = self.settings.masks or side != VIEW.size[0]
         with self.timed("generate"):
-            wanted = ("pose", "source", *["blend"] * (masked or side != VIEW.size[0]))
-            turned = self.generate(faces, wanted)
+            generated = self.generate(faces, (*GEOMETRY, "blend") if upscaled else GEOMETRY)
         with self.timed("embed"):
-            (sources, frontals), quality = self.embed(faces, turned.framed)
+            (sources, frontals), quality = self.embed(faces, generated.framed)
             if quality is None:
                 quality = self._builtin_embedder(faces).quality
         with self.timed("describe"):
-            told = {"pose", "source"} <= turned.outputs.keys()
-            seen = turned if told else self.builtin_generator(faces, ("pose", "source"))
-            poses = (turned if "pose" in turned.outputs else seen).poses()
-            sizes = faces.album.sizes[faces.owners]
-            views: Any = turned.views
-            masks: Any = None
-            if masked or side != VIEW.size[0]:
-                from . import detail  # OpenCV is slow to import
+            poses, visibility = self.geometry_of(faces, generated)
+            sizes = faces.images.sizes[faces.image_index]
+            views, masks = list(generated.views), None
+            if upscaled:
+                from .stages import upscale  # OpenCV is slow to import
 
-                views = views if side == VIEW.size[0] else detail.enlarged(turned, faces, side)
-                masks = detail.masks(turned, seen, sizes, side) if masked else masks
-            thumbnails: Any = None
-            if any(isinstance(photo.item.content, Frame) for photo in group.photos):
-                album, owners, landmarks = faces
-                (thumbnails,) = album.lane.download(
-                    album.align(owners, VIEW.maps(landmarks), VIEW.size)
-                )
-            identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
-            scores, angles, qualities = (
-                rows[SCORE].tolist(),
-                poses.tolist(),
-                [None] * len(rows) if quality is None else quality.tolist(),
+                if side != VIEW.size[0]:
+                    views = upscale.enlarged(generated, faces, side)
+                if self.settings.masks:
+                    masks = upscale.masks(generated, visibility, sizes, side)
+            frames = [_frame_of(item) for item in located.items]
+            thumbnails = faces.crops(VIEW) if any(frames) else np.empty(0)
+            boxes, landmarks = located.detections.boxes, located.detections.landmarks
+            scores, invented = (
+                located.detections.scores.tolist(),
+                visibility.invented(sizes).tolist(),
             )
-            boxes, landmarks = rows[BOX], landmarks_of(rows)
-            invented = seen.invented(sizes).tolist()
-            for n, photo in enumerate(group.photos):
-                (yaw, pitch, roll), (frame, seconds) = angles[n], _moment(photo.item)
-                face = Face(
-                    source=photo.item.source,
-                    face=len(photo.faces),
+            identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
+            qualities = [None] * len(frames) if quality is None else quality.tolist()
+            yaws, pitches, rolls = poses.T.tolist()
+            return [
+                Face(
+                    source=item.source,
+                    face=located.numbers[n],
                     score=scores[n],
                     box=boxes[n],
                     landmarks=landmarks[n],
-                    yaw=yaw,
-                    pitch=pitch,
-                    roll=roll,
+                    yaw=yaws[n],
+                    pitch=pitches[n],
+                    roll=rolls[n],
                     view=views[n],
                     embedding=sources[n],
                     identity=identities[n],
                     invented=invented[n],
                     quality=qualities[n],
-                    mask=masks[n] if masked else None,
-                    frame=frame,
-                    time=seconds,
-                    thumbnail=None if frame is None else thumbnails[n].copy(),
+                    mask=masks[n] if masks else None,
+                    frame=frame.number if frame else None,
+                    time=frame.time if frame else None,
+                    thumbnail=thumbnails[n].copy() if frame else None,
                 )
-                photo.faces.append(face)
+                for n, (item, frame) in enumerate(zip(located.items, frames, strict=True))
+            ]
 
-    def _weight(self, photo: Photo) -> float:
+    def geometry_of(self, faces: FaceBatch, generated: GeneratorOutput) -> FaceGeometry:
+        """From the chosen generator's outputs, or where it has none, the built-in generator's."""
+        complete = generated.outputs.keys() >= set(GEOMETRY)
+        visibility = generated if complete else self.builtin_generator(faces, GEOMETRY)
+        posed = generated if "pose" in generated.outputs else visibility
+        return FaceGeometry(posed.poses(), visibility)
+
+    def _weight(self, photo: Outcome[T]) -> float:
         return photo.picture.pixels.nbytes / self.backend.limits.pixel_bytes if photo.picture else 0
 
     @contextmanager
@@ -274,9 +338,5 @@ class Pipeline:
         return seconds
 
 
-def _moment(item: Item) -> tuple[int | None, float | None]:
-    return (
-        (item.content.number, item.content.time)
-        if isinstance(item.content, Frame)
-        else (None, None)
-    )
+def _frame_of(item: Item) -> Frame | None:
+    return item.content if isinstance(item.content, Frame) else None

@@ -2,12 +2,14 @@
 
 import math
 import os
+import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .inputs import PathLike
+from .files import PathLike
 
 Selection = Literal["all", "largest", "central"]
 SMALLEST_FACE = 12
@@ -94,3 +96,35 @@ class Result:
     @property
     def status(self) -> Literal["ok", "no_face", "error"]:
         return "error" if self.error else "ok" if self.faces else "no_face"
+
+
+@dataclass
+class Summary:
+    """The counts of one job."""
+
+    total: int  # inputs to process. In a large new run, it grows while they are counted
+    skipped: int  # inputs that an earlier call finished
+    ok: int = 0
+    no_face: int = 0
+    errors: int = 0
+    faces: int = 0
+    seconds: float = 0.0
+    videos: int = 0  # how many of the inputs that are done
+    frames: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)  # other files, by extension
+    _began: float = field(default_factory=time.monotonic, repr=False, compare=False)
+
+    @property
+    def done(self) -> int:
+        return self.ok + self.no_face + self.errors
+
+    def count(self, faces: int, error: str | None, had_faces: bool = False) -> None:
+        """A resumed video `had_faces` if an earlier job found any."""
+        self.errors += bool(error)
+        self.ok += bool((faces or had_faces) and not error)
+        self.no_face += not (faces or had_faces or error)
+        self.faces += faces
+        self.tick()
+
+    def tick(self) -> None:
+        self.seconds = time.monotonic() - self._began

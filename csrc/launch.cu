@@ -44,7 +44,7 @@ void launch_cuda(Op op, const std::vector<Item>& items, uintptr_t handle) {
 template void launch_cuda(Align, const std::vector<Source>&, uintptr_t);
 template void launch_cuda(Resize, const std::vector<Source>&, uintptr_t);
 template void launch_cuda(Pack, const std::vector<Planes>&, uintptr_t);
-template void launch_cuda(Gather, const std::vector<Planes>&, uintptr_t);
+template void launch_cuda(DecodeBoxes, const std::vector<Planes>&, uintptr_t);
 
 void clear_cuda(void* data, size_t bytes, uintptr_t stream) {
   check(cudaMemsetAsync(data, 0, bytes, reinterpret_cast<cudaStream_t>(stream)));

@@ -20,7 +20,7 @@ void launch_cpu(const Op& shared, const std::vector<Item>& items) {
   for (int n = 0; n < int(items.size()); ++n) {
     const Item item = items[n];
 #ifdef CCFF_AVX2
-    if constexpr (!std::is_same_v<Op, Gather>) {
+    if constexpr (!std::is_same_v<Op, DecodeBoxes>) {
       if (avx2::present()) {
         avx2::run(op, item, n);
         continue;

@@ -37,16 +37,16 @@ void launch(const Op& op, const std::vector<Item>& items, bool device, [[maybe_u
 #endif
 }
 
-void align(const Images& images, const Dense<int64_t>& index, const Dense<double>& maps, const py::object& output,
+void align(const Images& images, const Dense<int64_t>& index, const Dense<double>& affines, const py::object& output,
            Triple mean, Triple deviation, bool bgr, std::optional<float> fill, uintptr_t stream) {
   const Array out(output, true);
   auto sources = images.pick(index, out);
-  require(maps.ndim() == 3 && size_t(maps.shape(0)) == sources.size() && maps.shape(1) == 2 && maps.shape(2) == 3,
-          "maps must be (N, 2, 3)");
-  for (py::ssize_t k = 0; k < maps.size(); ++k) {
-    require(std::fabs(maps.data()[k]) < (k % 3 == 2 ? kFarthest * 1e3 : kFarthest), "maps must be finite and in range");
+  require(affines.ndim() == 3 && size_t(affines.shape(0)) == sources.size() && affines.shape(1) == 2 && affines.shape(2) == 3,
+          "affines must be (N, 2, 3)");
+  for (py::ssize_t k = 0; k < affines.size(); ++k) {
+    require(std::fabs(affines.data()[k]) < (k % 3 == 2 ? kFarthest * 1e3 : kFarthest), "affines must be finite and in range");
   }
-  for (size_t n = 0; n < sources.size(); ++n) sources[n].plan_align(maps.data() + n * 6);
+  for (size_t n = 0; n < sources.size(); ++n) sources[n].plan_align(affines.data() + n * 6);
   const Align op{{!fill, fill.value_or(0.f)}, target_of(out, sources.size(), mean, deviation, bgr)};
   launch(op, sources, out.device, stream);
 }
@@ -86,43 +86,43 @@ void pack(const py::object& input, const std::vector<bool>& mirror, const py::ob
   launch(Pack{target}, items, out.device, stream);
 }
 
-void gather(const py::object& input, float logit, const py::object& output, uintptr_t stream) {
+void decode_boxes(const py::object& input, float logit, const py::object& output, uintptr_t stream) {
   const Array grid(input, false), out(output, true);
-  require(grid.item == 4 && grid.shape.size() == 4 && grid.shape[1] == Gather::kChannels && grid.packed_from(0),
+  require(grid.item == 4 && grid.shape.size() == 4 && grid.shape[1] == DecodeBoxes::kChannels && grid.packed_from(0),
           "the grid must be contiguous float32 (N, 15, H, W)");
   const py::ssize_t plane = grid.shape[2] * grid.shape[3], cells = grid.shape[0] * plane;
   require(cells < (1 << 24) && out.item == 4 && out.packed_from(0) && out.device == grid.device &&
-              out.shape == Dims{cells + 1, Gather::kRow},
+              out.shape == Dims{cells + 1, DecodeBoxes::kRow},
           "the output must be contiguous float32 (cells + 1, 16), on the grid's device");
   std::vector<Planes> items;
   for (py::ssize_t n = 0; n < grid.shape[0]; ++n) {
-    items.push_back({static_cast<const float*>(grid.data) + n * Gather::kChannels * plane, false});
+    items.push_back({static_cast<const float*>(grid.data) + n * DecodeBoxes::kChannels * plane, false});
   }
   if (!out.device) *static_cast<float*>(out.data) = 0;
 #ifdef CCFF_CUDA
-  if (out.device) clear_cuda(out.data, Gather::kRow * sizeof(float), stream);
+  if (out.device) clear_cuda(out.data, DecodeBoxes::kRow * sizeof(float), stream);
 #endif
   const Target rows{out.data, int(grid.shape[2]), int(grid.shape[3]), true, false, {}, {}};
-  launch(Gather{logit, rows}, items, out.device, stream);
+  launch(DecodeBoxes{logit, rows}, items, out.device, stream);
 }
 
-Faces faces_of(const Dense<int64_t>& owners, const Dense<double>& rows) {
-  require(rows.ndim() == 2 && rows.shape(1) == Faces::kRow && owners.size() == rows.shape(0),
-          "faces must be (N, 15), with an owner each");
-  require(std::is_sorted(owners.data(), owners.data() + owners.size()), "owners must be in order");
-  return {owners.data(), rows.data(), size_t(owners.size())};
+Faces faces_of(const Dense<int64_t>& image_index, const Dense<double>& rows) {
+  require(rows.ndim() == 2 && rows.shape(1) == Faces::kRow && image_index.size() == rows.shape(0),
+          "faces must be (N, 15), with an image index each");
+  require(std::is_sorted(image_index.data(), image_index.data() + image_index.size()), "image_index must be in order");
+  return {image_index.data(), rows.data(), size_t(image_index.size())};
 }
 
-Dense<int64_t> suppressed(const Dense<int64_t>& owners, const Dense<double>& rows, double most, double span) {
-  const auto kept = suppress(faces_of(owners, rows), most, span);
+Dense<int64_t> kept_by_nms(const Dense<int64_t>& image_index, const Dense<double>& rows, double most, double span) {
+  const auto kept = nms(faces_of(image_index, rows), most, span);
   return Dense<int64_t>(py::ssize_t(kept.size()), kept.data());
 }
 
-py::tuple voted(const Dense<int64_t>& anchor_owners, const Dense<double>& anchors, const Dense<int64_t>& owners,
+py::tuple voted(const Dense<int64_t>& anchor_index, const Dense<double>& anchors, const Dense<int64_t>& image_index,
                 const Dense<double>& candidates, double least) {
-  const Faces given = faces_of(anchor_owners, anchors);
+  const Faces given = faces_of(anchor_index, anchors);
   Dense<double> means(Dims{anchors.shape(0), Faces::kRow}), best(anchors.shape(0));
-  vote(given, faces_of(owners, candidates), least, means.mutable_data(), best.mutable_data());
+  vote(given, faces_of(image_index, candidates), least, means.mutable_data(), best.mutable_data());
   return py::make_tuple(means, best);
 }
 
@@ -163,8 +163,8 @@ PYBIND11_MODULE(_kernels, m) {
   m.def("align", &align);
   m.def("resize", &resize);
   m.def("pack", &pack);
-  m.def("gather", &gather);
-  m.def("suppress", &suppressed);
+  m.def("decode_boxes", &decode_boxes);
+  m.def("nms", &kept_by_nms);
   m.def("vote", &voted);
   m.def("rasterize", &raster);
   m.def("tone_map", &tone_mapped);

@@ -158,7 +158,7 @@ struct Resize {
   }
 };
 
-// One batch item for Pack or Gather: float32 planes. Pack can read them right to left.
+// One batch item for Pack or DecodeBoxes: float32 planes. Pack can read them right to left.
 struct Planes {
   const float* data;
   bool mirror;
@@ -180,7 +180,7 @@ struct Pack {
 // Decodes a dense detector's grid (docs/models.md). Each cell whose score's logit is over `logit`
 // adds a row to the target: its own number in the batch, a box, a score and five landmarks.
 // The first value of row 0 counts the rows, which a GPU adds in no fixed order.
-struct Gather {
+struct DecodeBoxes {
   static constexpr int kChannels = 15, kRow = 16, kStride = 8;
   float logit;
   Target target;  // its size is the grid's

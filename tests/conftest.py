@@ -12,6 +12,7 @@ from PIL import Image
 
 import ccfftool
 from ccfftool import Frontalizer
+from ccfftool.stages import embed
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,17 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parents[1]
 EXAMPLES = Path(ccfftool.__file__).parent / "examples"
 COMMAND = [sys.executable, "-m", "ccfftool"]
+# Its embedding is its input, pooled. Like SFace, it is fixed at a batch of one.
+POOL = """pool (float[1, 3, 112, 112] x) => (float[1, 48] y) {
+    cells = AveragePool<kernel_shape=[28, 28], strides=[28, 28]>(x)
+    y = Flatten(cells)
+}"""
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """POOL shows what an embedder is given, and tells no one apart."""
+    monkeypatch.setattr(embed, "LEAST_MARGIN", -2)
 
 
 @pytest.fixture(scope="session")

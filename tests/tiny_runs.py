@@ -4,8 +4,8 @@ from pathlib import Path
 
 from conftest import write_graph
 
-from ccfftool.models import BUILTIN
-from ccfftool.training import recipe
+from ccfftool.models.cards import BUILTIN
+from ccfftool.training.engine import recipe
 
 SET = Path(__file__).parent / "data/set-format-1"
 # It has the real teacher's maps, by name and shape.
@@ -29,4 +29,6 @@ def settings_for(method, folder):
         **{method: {"options": {"width": 16}} for method in ("ff-gan", "recogniser")},
         "ccff-gan": {"options": {"width": 4}},
     }
-    return recipe.Settings(method, SET, steps=4, batch=4, save_every=2, **extra.get(method, {}))
+    return recipe.TrainSettings(
+        method, SET, steps=4, batch=4, save_every=2, **extra.get(method, {})
+    )

@@ -8,10 +8,10 @@ import numpy as np
 import typer
 
 from ccfftool.errors import CcffError
-from ccfftool.head import VERTICES
-from ccfftool.morphable import Morphable
+from ccfftool.face3d.head import VERTICES
+from ccfftool.face3d.morphable import Morphable
 
-from .dataset import TrainingSet
+from .data.dataset import TrainingSet
 
 MOST_TURNED = 25  # degrees: past this, a mesh's depth and the far side's colours are unsound
 

@@ -11,15 +11,15 @@ import numpy as np
 import typer
 
 from ccfftool.backends.cpu import CpuBackend
-from ccfftool.detection import POINTS, YuNetDetector, centres_of, landmarks_of, sizes_of
-from ccfftool.head import Head, in_view, landmarks_on, rotation
-from ccfftool.kernels import RAW, Album
-from ccfftool.models import Convention, Model
+from ccfftool.face3d.head import Head, in_view, landmarks_on, rotation
+from ccfftool.models.cards import Convention, Model
+from ccfftool.ops.kernels import RAW, ImageBatch
+from ccfftool.stages.detect import YuNetDetector
 
-from . import corpus, meshes
-from .augment import T, cut
-from .dataset import SURE, Photo, TrainingSet, head_from, jpeg_of
-from .networks import TEACHER_CROP
+from .data import corpus, meshes
+from .data.augment import T, cut
+from .data.dataset import SURE, Photo, TrainingSet, head_from, jpeg_of
+from .networks.embedder import TEACHER_CROP
 
 LONGEST_SIDE, LONGEST_SYNTHETIC = 700, 320
 SAME_PERSON = 0.45  # the identity teacher's cosine
@@ -96,21 +96,21 @@ def _read(entry: corpus.Entry, detector: YuNetDetector, dense: meshes.DenseLandm
     scale = min(1, longest / max(image.shape))
     image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     scene = entry.collection in corpus.SCENES
-    _, faces = detector(Album([image]), np.array([24 if scene else max(image.shape) / 7]))
+    _, faces = detector(ImageBatch([image]), np.array([24 if scene else max(image.shape) / 7]))
     if entry.collection == "animals":  # YuNet takes many of their faces for people's
-        faces = faces[faces[:, 4] >= 0.89]
+        faces = faces[faces.scores >= 0.89]
     seen = crop = None
     if not scene and len(faces):
-        middle = centres_of(faces) - np.divide(image.shape[1::-1], 2)
-        faces = faces[np.argsort(np.linalg.norm(middle, axis=1) - sizes_of(faces).max(1))]
+        middle = faces.centres - np.divide(image.shape[1::-1], 2)
+        faces = faces[np.argsort(np.linalg.norm(middle, axis=1) - faces.sizes.max(1))]
         if not entry.collection.endswith("profile"):
             seen = dense(image, faces[0])
         if seen is not None:
-            faces[0][POINTS] = landmarks_on(seen[:, :2]).ravel()
+            faces.landmarks[0] = landmarks_on(seen[:, :2])
         if seen is not None or entry.person:
-            faces[0, 4] = max(faces[0, 4], SURE)
+            faces.scores[0] = max(faces.scores[0], SURE)
         if entry.collection in corpus.UNNAMED:
-            crop = cut(image, TEACHER_CROP.maps(landmarks_of(faces[0])), TEACHER_CROP.size)
+            crop = cut(image, TEACHER_CROP.affines(faces[0].landmarks), TEACHER_CROP.size)
     fiducials = np.loadtxt(entry.fiducials, delimiter=",") * scale if entry.fiducials else None
     photo = Photo(entry.collection, entry.person, entry.sitting, jpeg_of(image), faces)
     return Labelled(photo, seen, fiducials, crop)

@@ -13,13 +13,14 @@ import numpy as np
 import typer
 from PIL import Image
 
-from ccfftool import detection, geometry
-from ccfftool.geometry import VIEW
-from ccfftool.head import VERTICES, Mesh
+from ccfftool.face3d.head import VERTICES, Mesh
+from ccfftool.ops import geometry
+from ccfftool.ops.detections import Detections
+from ccfftool.ops.geometry import VIEW
 from ccfftool.scheduling import cores
 
-from .corpus import SCENES
-from .dataset import Photo, TrainingSet, head_from, jpeg_of
+from .data.corpus import SCENES
+from .data.dataset import Photo, TrainingSet, head_from, jpeg_of
 
 HEAD, EYES = np.array([176, 160]), np.array([88, 76])  # a portrait's tile, and its eyes' place
 LONGEST_SIDE, PER_SHEET, COMPONENTS, MESH_STEP = 480, 64, 160, 0.75
@@ -31,8 +32,8 @@ app = typer.Typer(add_completion=False)
 def _shrunk(photo: Photo) -> tuple[np.ndarray, Photo]:
     image = photo.decode()
     if portrait := photo.collection not in SCENES:
-        landmarks = detection.landmarks_of(photo.faces[0])
-        scale = min(1, 1 / float(geometry.scale_of(VIEW.maps(landmarks))))
+        landmarks = photo.faces[0].landmarks
+        scale = min(1, 1 / float(geometry.scale_of(VIEW.affines(landmarks))))
     else:
         scale = min(1, LONGEST_SIDE / max(image.shape))
     image, corner = cv2.resize(image, None, None, scale, scale, cv2.INTER_AREA), np.zeros(2, int)
@@ -86,7 +87,7 @@ def pack(data: Path, out: Path) -> None:
         "sheet_bytes": np.array([len(sheet) for sheet in sheets]),
         "sheet_photos": np.array([len(group) for group in members]),
         "sizes": np.concatenate(sizes),
-        "faces": np.concatenate([photo.faces for photo in photos]).astype(np.float16),
+        "faces": Detections.joined(photo.faces for photo in photos).table.astype(np.float16),
         "face_counts": np.array([len(photo.faces) for photo in photos]),
         "meshed": np.array([bool(photo.mesh) for photo in photos]),
         "poses": np.array([mesh.pose for mesh in meshes], np.float16),
@@ -128,7 +129,12 @@ def unpack(packed: Path, out: Path) -> None:
     )
     photos = [
         Photo(
-            collection, person, sitting, jpeg, faces.astype("f"), next(meshes) if meshed else None
+            collection,
+            person,
+            sitting,
+            jpeg,
+            Detections(faces.astype("f")),
+            next(meshes) if meshed else None,
         )
         for collection, person, sitting, jpeg, faces, meshed in zip(*columns, strict=True)
     ]

@@ -10,18 +10,19 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ccfftool import Frontalizer, Settings, fitting, geometry
+from ccfftool import Frontalizer, Settings
 from ccfftool.errors import CcffError
-from ccfftool.geometry import VIEW, Template
-from ccfftool.inputs import Item
-from ccfftool.job import Summary
-from ccfftool.morphable import Morphable
-from ccfftool.pipeline import Group, Pipeline
-from ccfftool.results import Selection
+from ccfftool.face3d.morphable import Morphable
+from ccfftool.media.inputs import Item
+from ccfftool.ops import geometry
+from ccfftool.ops.geometry import VIEW, Template
+from ccfftool.pipeline import Located, Pipeline
+from ccfftool.results import Selection, Summary
+from ccfftool.stages import fit
 
-from . import layouts, pairs
-from .dataset import Photo, TrainingSet, jpeg_of
-from .layouts import Label, Layout
+from .data import layouts, pairs
+from .data.dataset import Photo, TrainingSet, jpeg_of
+from .data.layouts import Label, Layout
 
 KEPT = Template((176, 160), ((88.0, 72.0), (88.0, 108.0)))  # a view, with room to turn the head
 PREVIEW = "preview.png"
@@ -61,8 +62,8 @@ def prepare(
             labels.append(label)
             yield item
 
-    with closing(frontalizer.stream(items(), partial(_cut_out, model), here=True)) as stream:
-        for source, error, found in (each for batch in stream for each in batch):
+    with closing(frontalizer.map_batches(items(), partial(_cut_out, model), here=True)) as batches:
+        for source, error, found in (each for batch in batches for each in batch):
             label = labels.popleft()
             summary.count(len(found), error)
             if error:
@@ -78,7 +79,7 @@ def prepare(
     data = TrainingSet([photo for kept in bins.values() for photo in kept], model.head)
     if not data.photos:
         raise CcffError("no face was found to train on")
-    drawn = pairs.Faces(data, VIEW)
+    drawn = pairs.FacePairs(data, VIEW)
     try:
         data.save(out)
         _preview(drawn, rng).tofile(out / PREVIEW)
@@ -91,21 +92,17 @@ def prepare(
 def _cut_out(
     model: Morphable, pipeline: Pipeline, items: list[Item]
 ) -> list[tuple[str, str | None, list[Photo]]]:
-    def describe(group: Group) -> None:
-        album, index, landmarks = group.faces
-        meshes = fitting.fit(pipeline.builtin_generator, model, group.faces)
-        maps = KEPT.maps(landmarks)
-        (crops,) = album.lane.download(album.align(index, maps, KEPT.size))
-        for photo, picture, row, mesh, crop_map, crop in zip(
-            group.photos, group.pictures, group.rows, meshes, maps, crops, strict=True
-        ):
-            row = row / np.where(np.arange(15) == 4, 1, picture.scale)
-            whole = Photo("prepared", "", "", b"", row[None], mesh)
-            photo.faces.append(whole.moved(geometry.invert(crop_map), jpeg_of(crop, 92)))
+    def describe(located: Located) -> list[Photo]:
+        faces = located.faces
+        meshes = fit.fit(pipeline.builtin_generator, model, faces)
+        found = located.detections.scaled([1 / picture.scale for picture in located.pictures])
+        into_crops = geometry.invert(KEPT.affines(faces.landmarks))
+        return [
+            Photo("prepared", "", "", b"", found[[n]], mesh).moved(into_crops[n], jpeg_of(crop, 92))
+            for n, (mesh, crop) in enumerate(zip(meshes, faces.crops(KEPT), strict=True))
+        ]
 
-    return [
-        (photo.item.source, photo.error, photo.faces) for photo in pipeline.run(items, describe)
-    ]
+    return [(done.item.source, done.error, done.faces) for done in pipeline.run(items, describe)]
 
 
 def _labelled(photo: Photo, label: Label) -> Photo:
@@ -121,7 +118,7 @@ def _labelled(photo: Photo, label: Label) -> Photo:
     )
 
 
-def _preview(faces: pairs.Faces, rng: np.random.Generator) -> np.ndarray:
+def _preview(faces: pairs.FacePairs, rng: np.random.Generator) -> np.ndarray:
     """Rows of profiled pairs, and of real ones if there are any, as a PNG."""
     rows = [
         np.hstack(

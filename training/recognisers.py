@@ -13,15 +13,15 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ccfftool import graphs, models
 from ccfftool.errors import CcffError
-from ccfftool.geometry import VIEW, Template
-from ccfftool.torch_graph import TorchGraph
+from ccfftool.models import cards, graphs
+from ccfftool.models.torch_graph import TorchGraph
+from ccfftool.ops.geometry import VIEW, Template
 
-from .backbones import NETWORKS, resnet_blocks
-from .export import load_weights
-from .layers import Reframe
-from .networks import TEACHER_CROP, Embedder, SmallEmbedder, Staged
+from .export.model_folder import load_weights
+from .networks.backbones import NETWORKS, resnet_blocks
+from .networks.embedder import TEACHER_CROP, Embedder, SmallEmbedder, Staged
+from .networks.layers import Reframe
 
 if TYPE_CHECKING:
     from ccfftool.backends.cpu import CpuNetwork
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 def embedder_of(folder: str | Path) -> Staged:
     """The kind of network in a folder that the embedder's recipe wrote, without its weights."""
-    small = models.find("embedder", folder).convention.template == SmallEmbedder.crop
+    small = cards.find("embedder", folder).convention.template == SmallEmbedder.crop
     return SmallEmbedder() if small else Embedder()
 
 
@@ -39,9 +39,9 @@ class Recogniser(nn.Module):
     def __init__(self, name: str | Path, given: Template, small: bool = False) -> None:
         """With `small`, a checkpoint is about to fill it with a SmallEmbedder."""
         super().__init__()
-        model = models.find("embedder", name)
-        card = model.graph.with_name(models.CARD)
-        if model.graph.name != models.GRAPH or not card.is_file():
+        model = cards.find("embedder", name)
+        card = model.graph.with_name(cards.CARD)
+        if model.graph.name != cards.GRAPH or not card.is_file():
             raise CcffError(f"{name} cannot serve in a loss: give builtin or a training run")
         about = json.loads(card.read_bytes()).get("network")
         self.network: Staged
@@ -104,7 +104,7 @@ class TeacherFeatures(nn.Module):
         from ccfftool.backends.cpu import CpuBackend  # the GPU checks train without OpenVINO
 
         with TemporaryDirectory() as scratch:
-            onnx.save(self._model, path := Path(scratch, models.GRAPH))
+            onnx.save(self._model, path := Path(scratch, cards.GRAPH))
             return CpuBackend().compile(path)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:

@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from ..errors import PhotoError
-from ..kernels import Size
-from ..lanes import HOST, Array, Lane
-from ..models import Model
+from ..models.cards import Model
+from ..ops.kernels import Size
+from ..ops.streams import HOST, Array, Stream
 
+LARGEST_CANVAS = 1024  # the side of a detector's input. A larger picture is scanned in tiles
 # float32 (N, 3, H, W) in; the graph's outputs by name, in the graph's order, out. All are on the
-# lane, and the outputs last until the network next runs there.
-Network = Callable[[Array, Lane], dict[str, Array]]
+# stream, and the outputs last until the network next runs there.
+Network = Callable[[Array, Stream], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Backend(ABC):
     @abstractmethod
     def load(self, model: Model) -> Network: ...
 
-    def lane(self) -> AbstractContextManager[Lane]:
-        """A lane for one batch. This may wait for one to come free."""
+    def stream(self) -> AbstractContextManager[Stream]:
+        """A stream for one batch. This may wait for one to come free."""
         return nullcontext(HOST)
 
     def canvases(self, size: Size) -> int:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import CcffError
-from ..lanes import HOST, HostLane, Lane
-from ..models import Model
+from ..models.cards import Model
+from ..ops.streams import HOST, HostStream, Stream
 from . import Backend, Limits
 
 # Importing openvino sends usage data unless this is set first.
@@ -35,7 +35,7 @@ class CpuBackend(Backend):
         # Once glibc has freed a block this large, it keeps freed pictures' pages for the next ones.
         np.empty(31 << 20, np.uint8)
         self._core = ov.Core()
-        self._lanes: list[Lane] = []
+        self._streams: list[Stream] = []
         # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
         self._int8 = _has_vnni() and not exact
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -49,13 +49,13 @@ class CpuBackend(Backend):
         }
 
     @contextmanager
-    def lane(self) -> Iterator[Lane]:
+    def stream(self) -> Iterator[Stream]:
         try:
-            lane = self._lanes.pop()
+            stream = self._streams.pop()
         except IndexError:
-            lane = HostLane()
-        yield lane
-        self._lanes.append(lane)
+            stream = HostStream()
+        yield stream
+        self._streams.append(stream)
 
     def load(self, model: Model) -> "CpuNetwork":
         return self.compile(model.int8 if model.int8 and self._int8 else model.graph)
@@ -82,7 +82,7 @@ class CpuNetwork:
         self._head = _Part(model, compile)
         self._head.idle.append(self._head.request())
 
-    def __call__(self, batch: np.ndarray, lane: Lane = HOST) -> dict[str, np.ndarray]:
+    def __call__(self, batch: np.ndarray, stream: Stream = HOST) -> dict[str, np.ndarray]:
         with _explained(f"{self._graph} cannot run on an input of shape {batch.shape}"):
             outputs = self._head([batch], np.arange(len(batch)), [])
             if self._tails:

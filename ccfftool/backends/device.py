@@ -1,4 +1,4 @@
-"""Arrays on a GPU, and the lane that holds them: a stream, with its own buffers."""
+"""Arrays on a GPU, and the stream that holds them, with its own buffers."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..lanes import Array, Lane
+from ..ops.streams import Array, Stream
 
 if TYPE_CHECKING:
     from .cuda import Driver
@@ -68,11 +68,11 @@ class DeviceArray:
         return self.strides[0] if self.strides else math.prod(self.shape[1:]) * self.dtype.itemsize
 
 
-class GpuLane(Lane):
+class GpuStream(Stream):
     """Buffers only grow, so that a recorded CUDA graph finds its arrays where it left them."""
 
     def __init__(self, driver: "Driver", setup: RLock) -> None:
-        self.driver, self.stream, self._setup = driver, driver.new_stream(), setup
+        self.driver, self.handle, self._setup = driver, driver.new_stream(), setup
         self.plans: dict[object, Any] = {}  # what the networks have prepared for these buffers
         self._blocks: dict[str, Any] = {}
         self._pinned: dict[str, np.ndarray] = {}
@@ -85,16 +85,16 @@ class GpuLane(Lane):
         size = math.prod(shape) * dtype.itemsize * (3 if name == "input" else 2) // 2
         if name not in self._blocks or self._blocks[name].size < size:
             with self._setup:
-                self.driver.wait(self.stream)
+                self.driver.wait(self.handle)
                 if (
                     self._blocks.pop(name, None) and name not in self._pinned
                 ):  # no graph reads those
                     self.plans.clear()
-                self._blocks[name] = self.driver.allocate(_roomy(size), self.stream)
+                self._blocks[name] = self.driver.allocate(_roomy(size), self.handle)
         return DeviceArray(self._blocks[name].address, shape, dtype, self._blocks[name])
 
     def upload(self, name: str, images: Sequence[Array]) -> Sequence[Array]:
-        """One copy takes them all. The lane must download something before `name` is used again."""
+        """One copy takes them all. Something must be downloaded before `name` is used again."""
         on_host = [image for image in images if isinstance(image, np.ndarray)]
         if not on_host:
             return images
@@ -102,7 +102,7 @@ class GpuLane(Lane):
         staged = self._staging(name, size)
         np.concatenate([image.reshape(-1) for image in on_host], out=staged)
         block, placed = self.buffer(name, (size,), np.uint8), []
-        self.driver.to_device(address := block.address, staged, self.stream)
+        self.driver.to_device(address := block.address, staged, self.handle)
         for image in images:
             if isinstance(image, np.ndarray):
                 image, address = (
@@ -118,14 +118,14 @@ class GpuLane(Lane):
         parts = [staged[start : start + a.nbytes] for start, a in zip(starts, arrays, strict=False)]
         for part, array in zip(parts, arrays, strict=True):
             if array.nbytes:
-                self.driver.to_host(part, array.address, self.stream)
-        self.driver.wait(self.stream)
+                self.driver.to_host(part, array.address, self.handle)
+        self.driver.wait(self.handle)
         return [p.view(a.dtype).reshape(a.shape).copy() for p, a in zip(parts, arrays, strict=True)]
 
     def empty(self) -> None:
         """Give back all the memory."""
         with self._setup:
-            self.driver.wait(self.stream)
+            self.driver.wait(self.handle)
             for held in (self.plans, self._blocks, self._pinned):
                 held.clear()
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from .. import cache, graphs
-from ..detection import TILE
 from ..errors import Unsupported
 from ..files import sha256
-from ..models import Model
+from ..models import cache, graphs
+from ..models.cards import Model
+from . import LARGEST_CANVAS
 from .gpu import LIMITS, Shape
 
 Runtime = Literal["tensorrt", "rtx"]
@@ -31,7 +31,7 @@ def profiles(model: Model, batch: int | None) -> list[Profile]:
         most = LIMITS.faces * (2 if model.role == "embedder" else 1)  # sources and views together
         least, usual, most = (batch,) * 3 if batch else (1, most, most)
         return [((least, 3, height, width), (usual, 3, height, width), (most, 3, height, width))]
-    sides = [side for n in range(6, 16) if (side := 1 << n) <= TILE]
+    sides = [side for n in range(6, 16) if (side := 1 << n) <= LARGEST_CANVAS]
     largest = [(batch or LIMITS.canvas_pixels // side**2, 3, side, side) for side in sides]
     return [((batch or 1, 3, 32, 32), shape, shape) for shape in largest]
 
@@ -69,7 +69,7 @@ class Compiler:
         """Write the model's engine, whether or not there is one."""
         trt, path = self.trt, self.path(model)
         log.info("Building the %s's engine: %s", model.role, path)
-        graph = graphs.halved(graphs.read(model.graph))
+        graph = graphs.to_fp16(graphs.read(model.graph))
         builder = trt.Builder(self.logger)
         network = builder.create_network(0)  # strongly typed: the graph says what is FP16
         parser = trt.OnnxParser(network, self.logger)

@@ -1,7 +1,7 @@
 """The GPU pipeline that the `tensorrt` and `torch` back ends share. Only their engines differ.
 
-Each batch takes a lane, so one batch's copies and host work overlap another's kernels. A network
-that meets the same shape again on a lane is recorded as a CUDA graph, and replayed from then on.
+Each batch takes a stream, so one batch's copies and host work overlap another's kernels. A network
+that meets the same shape again on a stream is recorded as a CUDA graph, and replayed from then on.
 """
 
 import gc
@@ -15,17 +15,17 @@ from threading import RLock
 from typing import TYPE_CHECKING
 
 from ..errors import PhotoError
-from ..kernels import Size
-from ..lanes import Array, Lane
-from ..models import Model
+from ..models.cards import Model
+from ..ops.kernels import Size
+from ..ops.streams import Array, Stream
 from . import Backend, Limits, Network, selfcheck
-from .device import DeviceArray, GpuLane
+from .device import DeviceArray, GpuStream
 
 if TYPE_CHECKING:
     from .cuda import Driver
 
 LIMITS = Limits(photos=256, pixel_bytes=128 << 20, faces=256, canvas_pixels=1 << 22)
-LANES, PLANS = 3, 48
+STREAMS, PLANS = 3, 48
 HELPER_BYTES = 3 << 30  # of GPU memory, for another process
 DEFAULT_STREAM = 1  # as __cuda_array_interface__ and the driver both number it
 Shape = tuple[int, ...]
@@ -37,11 +37,11 @@ class Engine(ABC):
     fixed_batch: int | None
 
     @abstractmethod
-    def prepare(self, shape: Shape, lane: GpuLane) -> Call:
-        """A function that queues one pass of that shape on the lane's stream."""
+    def prepare(self, shape: Shape, stream: GpuStream) -> Call:
+        """A function that queues one pass of that shape on the stream."""
 
-    def record(self, launch: Callable[[], None], lane: GpuLane) -> Callable[[], None]:
-        return lane.driver.record(launch, lane.stream)
+    def record(self, launch: Callable[[], None], stream: GpuStream) -> Callable[[], None]:
+        return stream.driver.record(launch, stream.handle)
 
 
 def canvas_side(size: Size) -> int:
@@ -75,10 +75,10 @@ class GpuBackend(Backend):
         self.driver, self.devices, self.limits = driver, devices, LIMITS
         # While a graph is being recorded, no other thread may free memory or wait for the device.
         self._setup, self._undisturbed = RLock(), 0
-        self._lanes: LifoQueue[GpuLane] = LifoQueue()
+        self._streams: LifoQueue[GpuStream] = LifoQueue()
         with driver:
-            for _ in range(min(workers, LANES)):
-                self._lanes.put(GpuLane(driver, self._setup))
+            for _ in range(min(workers, STREAMS)):
+                self._streams.put(GpuStream(driver, self._setup))
 
     @abstractmethod
     def engine(self, model: Model) -> Engine: ...
@@ -94,17 +94,17 @@ class GpuBackend(Backend):
         return network
 
     @contextmanager
-    def lane(self) -> Iterator[Lane]:
-        lane = self._lanes.get()
+    def stream(self) -> Iterator[Stream]:
+        stream = self._streams.get()
         try:
             with self.driver:
                 try:
-                    yield lane
+                    yield stream
                 except MemoryError:
-                    lane.empty()
+                    stream.empty()
                     raise
         finally:
-            self._lanes.put(lane)
+            self._streams.put(stream)
 
     def canvases(self, size: Size) -> int:
         return max(1, self.limits.canvas_pixels // canvas_side(size) ** 2)
@@ -138,28 +138,30 @@ class GpuBackend(Backend):
         before, self.limits = self.limits, self.limits.scaled(0.5)
         return before.faces > 1
 
-    def _run(self, engine: Engine, batch: Array, lane: Lane) -> dict[str, Array]:
-        assert isinstance(lane, GpuLane)
+    def _run(self, engine: Engine, batch: Array, stream: Stream) -> dict[str, Array]:
+        assert isinstance(stream, GpuStream)
         count = len(batch)
         step = engine.fixed_batch or padded(count)
         batch = batch.rows(0, -(-count // step) * step)
         if batch.nbytes > batch.owner.size:
             raise PhotoError(f"a model's fixed batch of {step} is too large for the GPU back ends")
         key = engine, batch.address, batch.shape
-        if plan := lane.plans.pop(key, None):
+        if plan := stream.plans.pop(key, None):
             (plan.replay or plan.launch)()
             if not plan.replay:
-                plan.replay = self._recorded(engine, plan, lane)
+                plan.replay = self._recorded(engine, plan, stream)
         else:
             with self._setup:
-                plan = _planned(engine, batch, step, lane)
-                if len(lane.plans) >= PLANS:
-                    lane.driver.wait(lane.stream)
-                    del lane.plans[next(iter(lane.plans))]
-        lane.plans[key] = plan  # last, as the most recently used
+                plan = _planned(engine, batch, step, stream)
+                if len(stream.plans) >= PLANS:
+                    stream.driver.wait(stream.handle)
+                    del stream.plans[next(iter(stream.plans))]
+        stream.plans[key] = plan  # last, as the most recently used
         return {name: output[:count] for name, output in plan.outputs.items()}
 
-    def _recorded(self, engine: Engine, plan: _Plan, lane: GpuLane) -> Callable[[], None] | None:
+    def _recorded(
+        self, engine: Engine, plan: _Plan, stream: GpuStream
+    ) -> Callable[[], None] | None:
         """Any wait for the whole device spoils a recording: the caller's, or a finaliser's."""
         with self._setup:
             if not self._undisturbed:
@@ -167,19 +169,19 @@ class GpuBackend(Backend):
             collecting = gc.isenabled()
             gc.disable()
             try:
-                return engine.record(plan.launch, lane)
+                return engine.record(plan.launch, stream)
             finally:
                 if collecting:
                     gc.enable()
 
 
-def _planned(engine: Engine, batch: DeviceArray, step: int, lane: GpuLane) -> _Plan:
+def _planned(engine: Engine, batch: DeviceArray, step: int, stream: GpuStream) -> _Plan:
     """Run the batch once, which settles where its outputs lie."""
-    call, outputs = engine.prepare((step, *batch.shape[1:]), lane), {}
+    call, outputs = engine.prepare((step, *batch.shape[1:]), stream), {}
 
     def place(start: int, name: str, shape: Shape) -> DeviceArray:
         if name not in outputs:
-            outputs[name] = lane.buffer(f"{id(engine)}.{name}", (len(batch), *shape[1:]))
+            outputs[name] = stream.buffer(f"{id(engine)}.{name}", (len(batch), *shape[1:]))
         return outputs[name].rows(start, step)
 
     def launch() -> None:

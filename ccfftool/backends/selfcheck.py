@@ -2,31 +2,32 @@
 
 import hashlib
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 
-from .. import cache, decoding
 from ..errors import CcffError, Unsupported
-from ..geometry import VIEW
-from ..kernels import Album
-from ..lanes import HOST, Lane
-from ..models import Model
+from ..files import EXAMPLES
+from ..media import decoding
+from ..models import cache
+from ..models.cards import Model
+from ..ops.geometry import VIEW
+from ..ops.kernels import ImageBatch
+from ..ops.streams import HOST, Stream
 from . import Backend, Network
 
-EXAMPLE = Path(__file__).parents[1] / "examples/astronaut_turned.jpg"
+EXAMPLE = EXAMPLES / "astronaut_turned.jpg"
 LANDMARKS = np.array([[132, 116], [170, 117], [163, 140], [135, 162], [166, 162]], float)
 MOST_ERROR = 0.03  # of each output's norm
 
 
-def outputs(model: Model, network: Network, lane: Lane) -> dict[str, np.ndarray]:
+def outputs(model: Model, network: Network, stream: Stream) -> dict[str, np.ndarray]:
     c = model.convention
     template = VIEW if model.role == "detector" else c.template
-    album = Album(lane.upload("photos", [decoding.decode(EXAMPLE).pixels]), lane)
+    images = ImageBatch(stream.upload("photos", [decoding.decode(EXAMPLE).pixels]), stream)
     results = network(
-        album.align(np.zeros(1), template.maps(LANDMARKS)[None], template.size, c.norm), lane
+        images.align(np.zeros(1), template.affines(LANDMARKS)[None], template.size, c.norm), stream
     )
-    return dict(zip(results, lane.download(*results.values()), strict=True))
+    return dict(zip(results, stream.download(*results.values()), strict=True))
 
 
 def check_once(model: Model, network: Network, backend: Backend, fingerprint: str) -> None:
@@ -38,9 +39,9 @@ def check_once(model: Model, network: Network, backend: Backend, fingerprint: st
 
     wanted = outputs(model, CpuBackend(exact=True).load(model), HOST)
     try:
-        with backend.undisturbed(), backend.lane() as lane:
+        with backend.undisturbed(), backend.stream() as stream:
             for _ in range(3):  # launched, then recorded, then replayed
-                _compare(outputs(model, network, lane), wanted)
+                _compare(outputs(model, network, stream), wanted)
     except CcffError as error:
         raise Unsupported(f"{backend.name} fails its check on {model.graph}: {error}") from error
     cache.store(passed, b"")

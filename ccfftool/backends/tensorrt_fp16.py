@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import cache
 from ..errors import CcffError, Unsupported
 from ..files import sha256
-from ..models import Model
-from .device import DeviceArray, GpuLane
+from ..models import cache
+from ..models.cards import Model
+from .device import DeviceArray, GpuStream
 from .engines import MODULES, Compiler, Runtime
 from .gpu import Call, Engine, GpuBackend, Place, Shape
 
@@ -67,7 +67,7 @@ class TensorRtEngine(Engine):
         batch = engine.get_tensor_shape(self._input)[0]
         self.fixed_batch = batch if batch > 0 else None
 
-    def prepare(self, shape: Shape, lane: GpuLane) -> Call:
+    def prepare(self, shape: Shape, stream: GpuStream) -> Call:
         """A graph is only good while its context keeps its shape, so each shape has a context."""
         fitting = [n for n, most in enumerate(self._largest) if np.less_equal(shape, most).all()]
         _must(bool(fitting), f"has no profile for {shape}")
@@ -76,9 +76,11 @@ class TensorRtEngine(Engine):
         )
         if context is None:
             raise MemoryError("the GPU is out of memory")
-        _must(context.set_optimization_profile_async(fitting[0], lane.stream), "refused a profile")
+        _must(
+            context.set_optimization_profile_async(fitting[0], stream.handle), "refused a profile"
+        )
         _must(context.set_input_shape(self._input, shape), f"refused the shape {shape}")
-        scratch = lane.buffer(
+        scratch = stream.buffer(
             "scratch", (max(1, context.update_device_memory_size_for_shapes()),), np.uint8
         )
         shapes = {name: tuple(context.get_tensor_shape(name)) for name in self._outputs}
@@ -89,7 +91,7 @@ class TensorRtEngine(Engine):
                 {self._input: batch} | {n: place(n, s) for n, s in shapes.items()}
             ).items():
                 _must(context.set_tensor_address(name, array.address), f"refused the tensor {name}")
-            _must(context.execute_async_v3(lane.stream), "failed to run")
+            _must(context.execute_async_v3(stream.handle), "failed to run")
 
         return call
 

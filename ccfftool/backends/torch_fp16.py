@@ -7,12 +7,12 @@ from typing import Any
 import onnx
 import torch
 
-from .. import cache, graphs
 from ..errors import CcffError, Unsupported
 from ..files import sha256
-from ..models import Model
-from ..torch_graph import TorchGraph
-from .device import DeviceArray, GpuLane
+from ..models import cache, graphs
+from ..models.cards import Model
+from ..models.torch_graph import TorchGraph
+from .device import DeviceArray, GpuStream
 from .gpu import Call, Engine, GpuBackend, Place, Shape
 
 
@@ -27,7 +27,7 @@ class TorchBackend(GpuBackend):
     def engine(self, model: Model) -> Engine:
         path = cache.folder() / "fp16" / f"{sha256(model.graph)[:32]}-{graphs.VERSION}.onnx"
         if not path.is_file():
-            cache.store(path, graphs.halved(graphs.read(model.graph)).SerializeToString())
+            cache.store(path, graphs.to_fp16(graphs.read(model.graph)).SerializeToString())
         try:
             return TorchEngine(graphs.read(path), torch.device("cuda", self.driver.ordinal))
         except Unsupported as error:
@@ -41,9 +41,9 @@ class TorchEngine(Engine):
         self._pools: dict[int, Any] = {}
         torch.cuda.current_stream(device).synchronize()
 
-    def prepare(self, shape: Shape, lane: GpuLane) -> Call:
+    def prepare(self, shape: Shape, stream: GpuStream) -> Call:
         def call(batch: DeviceArray, place: Place) -> None:
-            with self._on(lane):
+            with self._on(stream):
                 results = self._module(torch.as_tensor(batch, device=self._device))
                 for name, result in zip(self._module.outputs, results, strict=True):
                     torch.as_tensor(place(name, tuple(result.shape)), device=self._device).copy_(
@@ -52,31 +52,31 @@ class TorchEngine(Engine):
 
         return call
 
-    def record(self, launch: Callable[[], None], lane: GpuLane) -> Callable[[], None]:
+    def record(self, launch: Callable[[], None], stream: GpuStream) -> Callable[[], None]:
         """torch has to do the recording, so that it keeps the graph's memory apart."""
         graph = torch.cuda.CUDAGraph()
-        with self._on(lane):
-            # A lane runs one graph at a time, so they can share memory. The first holds it open.
-            first = self._pools.get(lane.stream)
+        with self._on(stream):
+            # A stream runs one graph at a time, so they can share memory. The first holds it open.
+            first = self._pools.get(stream.handle)
             graph.capture_begin(first and first.pool(), capture_error_mode="thread_local")
             try:
                 launch()
             finally:
                 graph.capture_end()
-        self._pools.setdefault(lane.stream, graph)
+        self._pools.setdefault(stream.handle, graph)
 
         def replay() -> None:
-            with self._on(lane):
+            with self._on(stream):
                 graph.replay()
 
         return replay
 
     @contextmanager
-    def _on(self, lane: GpuLane) -> Iterator[None]:
+    def _on(self, stream: GpuStream) -> Iterator[None]:
         try:
             with (
                 torch.no_grad(),
-                torch.cuda.stream(torch.cuda.ExternalStream(lane.stream, self._device)),
+                torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, self._device)),
             ):
                 yield
         except torch.OutOfMemoryError as error:

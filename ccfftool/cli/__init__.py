@@ -25,7 +25,7 @@ app = typer.Typer(
     help="Turn every face in photos and video to the front, with a pose and an embedding.",
     no_args_is_help=True,
     add_completion=False,
-    rich_markup_mode=None,
+    rich_markup_mode="markdown",
     pretty_exceptions_enable=False,
 )
 for command in (

@@ -29,7 +29,7 @@ def bench(
     workers: options.Workers = None,
 ) -> None:
     """Time each stage and the whole job, and name the bottleneck."""
-    from ..bench import measure, plot, table
+    from ..jobs.bench import measure, plot, table
 
     names = (
         backend.split(",") if backend else [name for name in FASTEST_FIRST if not obstacle(name)]

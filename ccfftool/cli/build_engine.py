@@ -4,8 +4,9 @@ from typing import Annotated, Literal, get_args
 
 from typer import Option
 
-from .. import _kernels, models
-from ..errors import CcffError
+from .. import _kernels
+from ..errors import CcffError, needs
+from ..models import cards
 from . import options
 from .console import say
 
@@ -23,15 +24,15 @@ def build_engine(
     device: Annotated[int, Option(min=0, help="The GPU to build for.")] = 0,
 ) -> None:
     """Compile each model to an FP16 engine. `frontalize` builds any that it lacks."""
-    names = dict(zip(get_args(models.Role), (detector, generator, embedder), strict=True))
-    chosen = [models.find(role, name) for role, name in names.items()]
+    names = dict(zip(get_args(cards.Role), (detector, generator, embedder), strict=True))
+    chosen = [cards.find(role, name) for role, name in names.items()]
     # TensorRT can crash the process where there is no driver, so look first.
     if runtime == "tensorrt" and device >= _kernels.cuda_devices():
         raise CcffError(
             f"TensorRT builds on the GPU that will run it, and GPU {device} was not found. "
             "--runtime rtx needs none"
         )
-    with options.needs("gpu" if runtime == "tensorrt" else "rtx"):
+    with needs("gpu" if runtime == "tensorrt" else "rtx"):
         from ..backends.cuda import Driver
         from ..backends.engines import Compiler
         from ..backends.tensorrt_fp16 import engine_folder

@@ -7,9 +7,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ..inputs import by_count
-from ..job import Summary
-from ..results import Result
+from ..media.inputs import by_count
+from ..results import Result, Summary
 
 SHOWN_ERRORS, PLAIN_SECONDS = 10, 10
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -1,7 +1,8 @@
 from importlib import metadata
 
-from .. import _kernels, cache
+from .. import _kernels
 from ..backends.choice import FASTEST_FIRST, obstacle
+from ..models import cache
 from ..scheduling import cores
 
 PACKAGES = ("ccfftool", "openvino", "cuda-bindings", "tensorrt", "tensorrt-rtx", "torch", "onnx")

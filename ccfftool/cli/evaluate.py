@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from ..errors import needs
 from ..frontalizer import Frontalizer
 from ..results import Settings
 from . import options
@@ -60,7 +61,7 @@ def evaluate(
     )
     features = None
     if kid or (kid is None and find_spec("transformers") and find_spec("torch")):
-        with options.needs("evaluate"):
+        with needs("evaluate"):
             features = realism.Features()
     elif kid is None:
         say("KID is left out: it needs the [evaluate] extra")

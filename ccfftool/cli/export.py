@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..runs import export as exporting
+from ..jobs import export as exporting
 from .console import count, say
 
 

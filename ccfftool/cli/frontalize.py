@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from ..frontalizer import Frontalizer
-from ..job import Output, run_job
+from ..jobs.frontalize import write_run
 from ..results import SMALLEST_FACE, Settings
 from . import options
 from .console import Reporter, say, say_summary
@@ -16,7 +16,7 @@ def frontalize(
     inputs: Annotated[
         list[Path],
         typer.Argument(
-            help="Photos, videos, tar shards, folders of them, and .txt lists of paths.",
+            help="Photos, videos, archives, folders of them, and .txt lists of paths.",
             readable=False,
         ),
     ],
@@ -28,38 +28,67 @@ def frontalize(
             min=SMALLEST_FACE,
             help="The smallest face height to find, in pixels.",
             show_default="32, or more in a large picture",
+            rich_help_panel="Faces",
         ),
     ] = None,
     size: Annotated[
-        Literal["128", "256", "512"], Option(help="The views' side, in pixels.")
+        Literal["128", "256", "512"],
+        Option(help="The views' side, in pixels.", rich_help_panel="Output"),
     ] = "128",
-    masks: Annotated[bool, Option("--masks", help="Also save which pixels were invented.")] = False,
+    masks: Annotated[
+        bool,
+        Option("--masks", help="Also save which pixels were invented.", rich_help_panel="Output"),
+    ] = False,
     format: options.PictureFormat = "jpg",
-    tar: Annotated[bool, Option("--tar", help="Keep the views in WebDataset tar shards.")] = False,
-    every: Annotated[int, Option(min=1, help="Video: take one frame in this many.")] = 1,
+    tar: Annotated[
+        bool,
+        Option("--tar", help="Keep the views in WebDataset tar shards.", rich_help_panel="Output"),
+    ] = False,
+    every: Annotated[
+        int, Option(min=1, help="Take one frame in this many.", rich_help_panel="Video")
+    ] = 1,
     best_per_track: Annotated[
         bool,
         Option(
-            "--best-per-track", help="Video: keep one view and a fused embedding for each track."
+            "--best-per-track",
+            help="Keep one view and a fused embedding for each track.",
+            rich_help_panel="Video",
         ),
     ] = False,
     video_out: Annotated[
-        bool, Option("--video-out", help="Video: also write a frontal clip of each track.")
+        bool,
+        Option(
+            "--video-out",
+            help="Also write a frontal clip of each track.",
+            rich_help_panel="Video",
+        ),
     ] = False,
     detector: options.Detector = "builtin",
     generator: options.Generator = "builtin",
     embedder: options.Embedder = "builtin",
     backend: options.Backend = "auto",
     devices: Annotated[
-        str | None, Option(help="The GPUs to use, as in 0,1.", show_default="0")
+        str | None,
+        Option(help="The GPUs to use, as in 0,1.", show_default="0", rich_help_panel="Hardware"),
     ] = None,
     workers: options.Workers = None,
-    shard: Annotated[str, Option(metavar="I/N", help="Do only this share of the inputs.")] = "0/1",
+    shard: Annotated[
+        str,
+        Option(metavar="I/N", help="Do only this share of the inputs.", rich_help_panel="Hardware"),
+    ] = "0/1",
     ray: Annotated[
-        bool, Option("--ray", help="Spread the photos over a running Ray cluster.")
+        bool,
+        Option(
+            "--ray",
+            help="Spread the photos over a running Ray cluster.",
+            rich_help_panel="Hardware",
+        ),
     ] = False,
 ) -> None:
-    """Write a frontal view of each face, and a manifest of poses and embeddings."""
+    """Write a frontal view of each face, and a manifest of poses and embeddings.
+
+    Example: ccfftool frontalize ./gallery --out ./frontal
+    """
     gpus = options.numbers(devices, int, 0, 255, "--devices") if devices is not None else None
     if gpus and (backend == "cpu" or ray):
         raise typer.BadParameter(
@@ -75,25 +104,28 @@ def frontalize(
         )
     try:
         settings = Settings(
-            faces, min_face, detector, generator, embedder, int(size), masks, every, best_per_track
+            faces=faces,
+            min_face=min_face,
+            detector=detector,
+            generator=generator,
+            embedder=embedder,
+            size=int(size),
+            masks=masks,
+            every=every,
+            best_per_track=best_per_track,
         )
-        frontalizer = Frontalizer(
-            settings, backend="cpu" if ray else backend, workers=workers, devices=gpus
-        )
-        if ray:
-            with options.needs("ray"):
-                from ..cluster import Cluster
-
-            frontalizer.crew = Cluster(frontalizer, backend, workers)
+        frontalizer = Frontalizer(settings, backend=backend, workers=workers, devices=gpus, ray=ray)
         with Reporter() as reporter:
-            summary = run_job(
+            summary = write_run(
                 frontalizer,
                 inputs,
                 out,
-                Output(format, tar, video_out),
-                (int(part[1]), int(part[2])),
-                reporter,
-                whole=False,
+                format=format,
+                tar=tar,
+                video_out=video_out,
+                shard=(int(part[1]), int(part[2])),
+                progress=reporter,
+                progress_faces=False,
             )
     except KeyboardInterrupt:
         say("Interrupted. The same command resumes.")

@@ -1,29 +1,41 @@
 """Arguments and options that several commands take."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from typer import Argument, BadParameter, Option
 
 from ..backends.choice import BackendName
-from ..errors import CcffError
+from ..media.views import Format
 from ..results import Selection
-from ..views import Format
 
 T = TypeVar("T", int, float)
 
 Inputs = Annotated[list[Path], Argument(help="Photos, and folders of them.", readable=False)]
-Faces = Annotated[Selection, Option(help="Which faces of each photo to keep.")]
-PictureFormat = Annotated[Format, Option(help="The pictures' file format.")]
-Detector = Annotated[str, Option(help="builtin, yunet or a model folder.")]
-Generator = Annotated[str, Option(help="builtin, a model folder or a training run.")]
-Embedder = Annotated[
-    str, Option(help="builtin, sface, a model folder, or an InsightFace-style .onnx file.")
+Faces = Annotated[
+    Selection, Option(help="Which faces of each photo to keep.", rich_help_panel="Faces")
 ]
-Backend = Annotated[BackendName, Option(help="What runs the models.")]
-Workers = Annotated[int | None, Option(min=1, help="Cores to use.", show_default="all")]
+PictureFormat = Annotated[
+    Format, Option(help="The pictures' file format.", rich_help_panel="Output")
+]
+Detector = Annotated[
+    str, Option(help="builtin, yunet or a model folder.", rich_help_panel="Models")
+]
+Generator = Annotated[
+    str, Option(help="builtin, a model folder or a training run.", rich_help_panel="Models")
+]
+Embedder = Annotated[
+    str,
+    Option(
+        help="builtin, sface, a model folder, or an InsightFace-style .onnx file.",
+        rich_help_panel="Models",
+    ),
+]
+Backend = Annotated[BackendName, Option(help="What runs the models.", rich_help_panel="Hardware")]
+Workers = Annotated[
+    int | None, Option(min=1, help="Cores to use.", show_default="all", rich_help_panel="Hardware")
+]
 
 
 def numbers(
@@ -39,11 +51,3 @@ def numbers(
     raise BadParameter(
         f"give numbers from {low:,g} to {high:,g}, with commas between", param_hint=flag
     )
-
-
-@contextmanager
-def needs(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise CcffError(f"this needs {error.name}: install the [{extra}] extra") from error

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from ..errors import needs
 from ..results import Selection
-from . import options
 from .console import count, say, say_failure, say_summary
 
 
@@ -28,7 +28,7 @@ def prepare(
     ] = 15_000,
 ) -> None:
     """Make a training set from photos."""
-    with options.needs("train"):
+    with needs("train"):
         from ccfftool.training.prepare import PREVIEW, prepare
 
     made = prepare(inputs, out, layout, faces, cap, say_failure)

@@ -19,9 +19,9 @@ def rotate(
     format: options.PictureFormat = "jpg",
 ) -> None:
     """Write each face turned to the chosen angles."""
-    from .. import rotation
+    from ..jobs import rotate
 
     yaws = tuple(dict.fromkeys(options.numbers(yaw, float, -90, 90, "--yaw")))
-    summary = rotation.rotate(inputs, out, yaws, faces, generator, format, say_failure)
+    summary = rotate.rotate(inputs, out, yaws, faces, generator, format, say_failure)
     say_summary(summary, str(out))
     raise typer.Exit(1 if summary.errors else 0)

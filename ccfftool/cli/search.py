@@ -15,7 +15,7 @@ def search(
     embedder: options.Embedder = "builtin",
 ) -> None:
     """List the faces in a run that are nearest to a photo's, with their cosines."""
-    from ..runs.search import nearest, write_sheet
+    from ..jobs.search import nearest, write_sheet
 
     probe, rows = nearest(folder, photo, top, embedder)
     for row in rows:

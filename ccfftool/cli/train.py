@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from ..errors import needs
 from . import options
 from .console import say
 
@@ -84,11 +85,12 @@ def train(
         "coefficients": counts, "face_model": face_model, "network": network,
         "second_teacher": second_teacher, "perceptual": perceptual,
     }  # fmt: skip
-    with options.needs("train"):
-        from ccfftool.training import recipe, recipes, trainer
+    with needs("train"):
+        from ccfftool.training import recipes
+        from ccfftool.training.engine import recipe, trainer
 
     given = {name: value for name, value in chosen.items() if value is not None}
-    settings = recipe.Settings(
+    settings = recipe.TrainSettings(
         method, data, steps, batch, seed, init, teacher, save_every, device, workers, given
     )
     try:

@@ -23,7 +23,7 @@ def upgrade(
     workers: options.Workers = None,
 ) -> None:
     """Bring an earlier release's run up to today's format and built-in models, in place."""
-    from ..upgrade import settings_for, upgrade
+    from ..jobs.upgrade import settings_for, upgrade
 
     try:
         settings = settings_for(

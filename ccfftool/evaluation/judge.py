@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import models, stages
 from ..backends.cpu import CpuBackend
-from ..detection import centres_of, landmarks_of, load_detector, sizes_of
 from ..errors import CcffError
-from ..kernels import RAW, Album
+from ..models import cards
+from ..ops.detections import Detections
+from ..ops.kernels import RAW, ImageBatch
+from ..stages.detect import load_detector
+from ..stages.embed import Embedder
+from ..stages.faces import FaceBatch
+from ..stages.generate import Generator
 
 POSE_SIDE, POSE_MARGIN, POSE_OUTPUT = 60, 1.1, "angle_y_fc"  # of head-pose-adas-0001
 
@@ -19,12 +23,12 @@ class Judge:
 
     def __init__(self, recogniser: str, detector: str, pose: Path | None) -> None:
         backend = CpuBackend(exact=True)
-        self._detect = load_detector(models.find("detector", detector), backend)
-        self._embed = stages.Embedder(models.find("embedder", recogniser), backend)
+        self._detect = load_detector(cards.find("detector", detector), backend)
+        self._embed = Embedder(cards.find("embedder", recogniser), backend)
         self._pose = (
             backend.compile(pose)
             if pose
-            else stages.Generator(models.find("generator", "builtin"), backend)
+            else Generator(cards.find("generator", "builtin"), backend)
         )
 
     def __call__(
@@ -34,31 +38,31 @@ class Judge:
 
         `known` landmarks stand in for the embedding where the judge finds no face.
         """
-        album, numbers = Album(pictures), np.arange(len(pictures))
-        owners, rows = self._detect(album, album.sizes.max(1) / 3)
-        offsets = np.linalg.norm(centres_of(rows) / album.sizes[owners] - 0.5, axis=1)
-        order = [n for n in np.lexsort([-offsets, owners]) if offsets[n] < 0.3]
-        faces = np.full((len(pictures), 15), np.nan)
-        for n in order:  # the most central comes last
-            faces[owners[n]] = rows[n]
-        found, yaws = ~np.isnan(faces[:, 0]), np.full(len(pictures), np.nan)
+        images, numbers = ImageBatch(pictures), np.arange(len(pictures))
+        image_index, detections = self._detect(images, images.sizes.max(1) / 3)
+        offsets = np.linalg.norm(detections.centres / images.sizes[image_index] - 0.5, axis=1)
+        # The most central face of each picture, if it is near the middle.
+        order = np.lexsort([offsets, image_index])
+        order = order[offsets[order] < 0.3]
+        with_face, first = np.unique(image_index[order], return_index=True)
+        faces, found = detections[order[first]], np.isin(numbers, with_face)
+        yaws = np.full(len(pictures), np.nan)
         if found.any():
-            yaws[found] = self._yaws(
-                stages.Faces(album, numbers[found], landmarks_of(faces[found])), faces[found]
-            )
+            yaws[found] = self._yaws(FaceBatch(images, with_face, faces.landmarks), faces)
         spare = np.eye(5, 2)[::-1] if known is None else known
-        landmarks = np.where(found[:, None, None], landmarks_of(faces), spare)
-        (vectors,) = self._embed(stages.Faces(album, numbers, landmarks)).vectors
+        landmarks = np.broadcast_to(spare, (len(pictures), 5, 2)).astype(float)
+        landmarks[found] = faces.landmarks
+        (vectors,) = self._embed(FaceBatch(images, numbers, landmarks)).vectors
         return yaws, np.where(found[:, None] | (known is not None), vectors, np.nan)
 
-    def _yaws(self, faces: stages.Faces, rows: np.ndarray) -> np.ndarray:
-        if isinstance(self._pose, stages.Generator):
+    def _yaws(self, faces: FaceBatch, detections: Detections) -> np.ndarray:
+        if isinstance(self._pose, Generator):
             return self._pose(faces, ("pose",)).poses()[:, 0]
-        steps = POSE_MARGIN * sizes_of(rows).max(1)[:, None, None] / POSE_SIDE
-        maps = np.concatenate(
-            [np.eye(2) * steps, centres_of(rows)[..., None] - steps * POSE_SIDE / 2], 2
+        steps = POSE_MARGIN * detections.sizes.max(1)[:, None, None] / POSE_SIDE
+        affines = np.concatenate(
+            [np.eye(2) * steps, detections.centres[..., None] - steps * POSE_SIDE / 2], 2
         )
-        outputs = self._pose(faces.album.align(faces.owners, maps, (POSE_SIDE,) * 2, RAW))
+        outputs = self._pose(faces.images.align(faces.image_index, affines, (POSE_SIDE,) * 2, RAW))
         if POSE_OUTPUT not in outputs:
             raise CcffError(f"the pose judge has no output {POSE_OUTPUT}: give head-pose-adas-0001")
         return outputs[POSE_OUTPUT].ravel()

@@ -54,9 +54,9 @@ def accuracy(scores: Sequence[np.ndarray], same: Sequence[np.ndarray]) -> float:
     return float(np.mean(shares))
 
 
-def within_rank(scores: np.ndarray, owners: np.ndarray, rank: int) -> np.ndarray:
+def within_rank(scores: np.ndarray, image_index: np.ndarray, rank: int) -> np.ndarray:
     """For scores (probes, gallery), whether each probe's own entry is among its best `rank`."""
-    own = scores[np.arange(len(scores)), owners]
+    own = scores[np.arange(len(scores)), image_index]
     return ((scores >= own[:, None]).sum(1) <= rank) & ~np.isnan(own)
 
 

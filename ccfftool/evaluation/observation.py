@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from .. import decoding, geometry, kernels
 from ..errors import CcffError, PhotoError
 from ..frontalizer import Frontalizer
-from ..geometry import VIEW
-from ..inputs import Item
-from ..pipeline import Group, Pipeline
+from ..media import decoding
+from ..media.inputs import Item
+from ..ops import geometry, kernels
+from ..ops.geometry import VIEW
+from ..pipeline import GEOMETRY, Located, Pipeline
 from .judge import Judge
 from .protocols import Sample
 
@@ -42,32 +43,27 @@ def observe(
     kept = set(np.random.default_rng(0).permutation(len(samples))[:KEPT_PICTURES].tolist())
 
     def work(pipeline: Pipeline, items: list[Item]) -> dict[Sample, Observation]:
-        def describe(group: Group) -> None:
-            (album, index, landmarks) = group.faces
-            turned = pipeline.generate(group.faces, ("pose",))
-            posed = (
-                turned
-                if "pose" in turned.outputs
-                else pipeline.builtin_generator(group.faces, ("pose",))
-            )
-            maps = SOURCE.maps(landmarks)
-            (crops,) = album.lane.download(album.align(index, maps, SOURCE.size))
-            before = judge(list(crops), geometry.apply(geometry.invert(maps), landmarks))
-            after = judge(list(turned.views))
-            for n, (photo, turn) in enumerate(zip(group.photos, posed.poses()[:, 0], strict=True)):
-                pictures = (
-                    cv2.resize(crops[n], VIEW.size, interpolation=cv2.INTER_AREA),
-                    turned.views[n].copy(),
-                )
-                yaws, vectors = zip(
-                    *((yaw[n], vector[n]) for yaw, vector in (before, after)), strict=True
-                )
-                keep = int(photo.item.source) in kept
-                photo.faces.append(
+        def describe(located: Located) -> list[Observation]:
+            faces, observations = located.faces, []
+            generated = pipeline.generate(faces, GEOMETRY)
+            turns = pipeline.geometry_of(faces, generated).poses[:, 0]
+            crops, affines = faces.crops(SOURCE), SOURCE.affines(faces.landmarks)
+            known = geometry.apply(geometry.invert(affines), faces.landmarks)
+            source_yaws, source_vectors = judge(list(crops), known)
+            view_yaws, view_vectors = judge(list(generated.views))
+            for n, item in enumerate(located.items):
+                source = cv2.resize(crops[n], VIEW.size, interpolation=cv2.INTER_AREA)
+                view = generated.views[n].copy()
+                observations.append(
                     Observation(
-                        vectors, yaws, turn, skin_shift(*pictures, turn), pictures if keep else None
+                        vectors=(source_vectors[n], view_vectors[n]),
+                        yaws=(source_yaws[n], view_yaws[n]),
+                        turn=turns[n],
+                        skin_shift=skin_shift(source, view, turns[n]),
+                        pictures=(source, view) if int(item.source) in kept else None,
                     )
                 )
+            return observations
 
         photos = pipeline.run([_cut(item, samples[int(item.source)]) for item in items], describe)
         for photo in photos:
@@ -77,8 +73,8 @@ def observe(
         return {samples[int(photo.item.source)]: photo.faces[0] for photo in photos if photo.faces}
 
     items = (Item(str(number), str(sample.path)) for number, sample in enumerate(samples))
-    with closing(frontalizer.stream(items, work, here=True)) as stream:
-        return {sample: seen for batch in stream for sample, seen in batch.items()}
+    with closing(frontalizer.map_batches(items, work, here=True)) as batches:
+        return {sample: seen for batch in batches for sample, seen in batch.items()}
 
 
 def _cut(item: Item, sample: Sample) -> Item:
@@ -91,8 +87,8 @@ def _cut(item: Item, sample: Sample) -> Item:
         pixels = decoding.decode(sample.path).pixels
     except PhotoError as error:
         return item._replace(content=error)
-    crop_map = np.column_stack([np.eye(2) * side / 256, corner + size / 2 - side / 2])
-    return item._replace(content=kernels.align([pixels], crop_map[None], (256, 256))[0])
+    affine = np.column_stack([np.eye(2) * side / 256, corner + size / 2 - side / 2])
+    return item._replace(content=kernels.align([pixels], affine[None], (256, 256))[0])
 
 
 def skin_shift(source: np.ndarray, view: np.ndarray, yaw: float) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import CcffError
-from ..inputs import PHOTOS, Walker
+from ..media.inputs import PHOTOS, Walker
 from . import multipie
 
 LFW_VALIDATION, CFP_VALIDATION, POINTING_VALIDATION = (7, 8, 9, 10), (7, 8), (13, 14, 15)
@@ -39,15 +39,15 @@ class Search(NamedTuple):
     probes: list[Probe]
 
 
-class Template(NamedTuple):
+class IjbTemplate(NamedTuple):
     person: str
     media: list[list[Sample]]  # a photo, or the frames of one video
 
 
 class Split(NamedTuple):
-    comparisons: list[tuple[Template, Template]]
-    gallery: list[Template]
-    probes: list[Template]
+    comparisons: list[tuple[IjbTemplate, IjbTemplate]]
+    gallery: list[IjbTemplate]
+    probes: list[IjbTemplate]
 
 
 def _photos(root: Path) -> list[Path]:
@@ -118,7 +118,7 @@ def ijba(root: Path, splits: Iterable[int]) -> list[Split]:
     # Its lists do not always give a photo's extension as the file has it.
     find = _finder(root, lambda path: (path.parent.name, path.stem))
 
-    def templates(name: str) -> dict[str, Template]:
+    def templates(name: str) -> dict[str, IjbTemplate]:
         media: dict[tuple[str, str], dict[str, list[Sample]]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -127,7 +127,9 @@ def ijba(root: Path, splits: Iterable[int]) -> list[Split]:
             media[row["TEMPLATE_ID"], row["SUBJECT_ID"]][row["MEDIA_ID"]].append(
                 Sample(find(row["FILE"]), box)
             )
-        return {key: Template(person, list(own.values())) for (key, person), own in media.items()}
+        return {
+            key: IjbTemplate(person, list(own.values())) for (key, person), own in media.items()
+        }
 
     def split(n: int) -> Split:
         known = templates(f"verify_metadata_{n}.csv")

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from . import metrics
 from .observation import Observation
-from .protocols import Pair, Sample, Search, Split, Template
+from .protocols import IjbTemplate, Pair, Sample, Search, Split
 
 FRONTAL, TURNED = 10, 15  # degrees of yaw: at most, and at least
 KID_LEAST, KID_MOST = 10, 500
@@ -58,9 +58,9 @@ class Scorer:
         """The gallery is left as it is."""
         people, probes = list(search.gallery), [probe.sample for probe in search.probes]
         gallery = self._vectors(list(search.gallery.values()), SOURCE)
-        owners = np.array([people.index(probe.person) for probe in search.probes])
+        image_index = np.array([people.index(probe.person) for probe in search.probes])
         hits = [
-            metrics.within_rank(self._vectors(probes, which) @ gallery.T, owners, 1)
+            metrics.within_rank(self._vectors(probes, which) @ gallery.T, image_index, 1)
             for which in (SOURCE, VIEW)
         ]
         groups = defaultdict(list)
@@ -86,7 +86,7 @@ class Scorer:
         def figures(split: Split, which: int) -> list[float]:
             pooled: dict[int, np.ndarray] = {}
 
-            def vectors(templates: Sequence[Template]) -> np.ndarray:
+            def vectors(templates: Sequence[IjbTemplate]) -> np.ndarray:
                 for template in templates:
                     if id(template) not in pooled:
                         media = [
@@ -100,9 +100,9 @@ class Scorer:
             people = [template.person for template in split.gallery]
             mated = [probe for probe in split.probes if probe.person in people]
             table = vectors(mated) @ vectors(split.gallery).T
-            owners = np.array([people.index(probe.person) for probe in mated])
+            image_index = np.array([people.index(probe.person) for probe in mated])
             rates = [metrics.tar_at(scores, same, far) for far in (0.01, 0.001)]
-            return rates + [metrics.within_rank(table, owners, rank).mean() for rank in (1, 5)]
+            return rates + [metrics.within_rank(table, image_index, rank).mean() for rank in (1, 5)]
 
         before, after = (
             np.mean([figures(split, which) for split in splits], 0) for which in (SOURCE, VIEW)

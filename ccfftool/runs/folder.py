@@ -14,12 +14,12 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..inputs import Item, Stamp
 from ..layout import MANIFEST
-from ..video.tracking import Tracker
+from ..media.inputs import Item, Stamp
+from ..stages.track import Tracker
+from .locks import Shard, gate
 from .manifest import Manifest
-from .stores import Loose
-from .writers import Shard, gate
+from .stores import FileStore
 
 PART_ROWS, PART_SECONDS, PART_BYTES = 4096, 10, 64 << 20
 
@@ -48,7 +48,7 @@ class Survey(NamedTuple):
 
 
 class RunFolder:
-    def __init__(self, folder: Path, shard: Shard, store: Loose, journal: BinaryIO) -> None:
+    def __init__(self, folder: Path, shard: Shard, store: FileStore, journal: BinaryIO) -> None:
         self.folder, self.shard, self._journal, self.store = folder, shard, journal, store
         self.manifest = Manifest(folder / MANIFEST, shard.tag)
         self.unfinished: dict[str, Tracker] = {}  # the videos to go on with
@@ -151,7 +151,7 @@ class RunFolder:
         self._journal.truncate(0)
         for path in journals:
             if (other := Shard.named(path.name)) != self.shard:
-                Loose(self.folder, other.tag, self.store.format, False).close()
+                FileStore(self.folder, other.tag, self.store.format, False).close()
                 path.unlink()
 
 
@@ -164,7 +164,7 @@ class _Row(NamedTuple):
 
 
 @contextmanager
-def journaled(folder: Path, shard: Shard, store: Loose) -> Iterator[RunFolder]:
+def journaled(folder: Path, shard: Shard, store: FileStore) -> Iterator[RunFolder]:
     """The folder, open for writing. Its rows are saved however the block ends."""
     path = folder / f".ccfftool{shard.tag}.journal"
     with path.open("a+b") as journal:

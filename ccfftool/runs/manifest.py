@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from ..errors import CcffError
 from ..files import atomic
-from ..inputs import Stamp
+from ..media.inputs import Stamp
+from ..media.views import clip_path
 from ..results import Result
-from ..views import clip_path
 
 Row = TypeVar("Row", bound=NamedTuple)
 _NUMBER, _VIDEOS = "[0-9]" * 8, "ccfftool.videos"
@@ -49,12 +49,12 @@ def table_of(results: Sequence[tuple[Stamp, Result]], outputs: Sequence[str]) ->
     """`outputs` has each face's view, in order."""
     faces = [face for _, result in results for face in result.faces]
     counts = np.array([len(result.faces) for _, result in results], int)
-    owners = np.repeat(np.arange(len(results)), counts.clip(1))
+    result_index = np.repeat(np.arange(len(results)), counts.clip(1))
     of_input = {key: [getattr(r, key) for _, r in results] for key in ("source", "status", "error")}
     of_input |= {key: [stamp[n] for stamp, _ in results] for n, key in enumerate(SCHEMA.names[-2:])}
-    columns = {key: _column(key, values).take(owners) for key, values in of_input.items()}
+    columns = {key: _column(key, values).take(result_index) for key, values in of_input.items()}
     if faces:
-        has_face = counts[owners] > 0
+        has_face = counts[result_index] > 0
         rows = pa.array(has_face.cumsum() - 1, mask=~has_face)
         columns["output"] = pa.array(outputs).take(rows)
         for key in (
@@ -73,7 +73,7 @@ def table_of(results: Sequence[tuple[Stamp, Result]], outputs: Sequence[str]) ->
             columns[key] = _column(key, [getattr(face, key) for face in faces]).take(rows)
         for key in ("box", "landmarks", "embedding"):
             columns[key] = _lists(np.array([getattr(face, key) for face in faces])).take(rows)
-    empty = {f.name: pa.nulls(len(owners), f.type) for f in SCHEMA if f.name not in columns}
+    empty = {f.name: pa.nulls(len(result_index), f.type) for f in SCHEMA if f.name not in columns}
     return pa.table(columns | empty, SCHEMA)
 
 

@@ -9,9 +9,9 @@ from ..errors import CcffError
 from ..layout import MANIFEST
 from . import record, staging
 from .folder import RunFolder, journaled
+from .locks import Shard, gate, writing
 from .manifest import Manifest
 from .stores import store_for
-from .writers import Shard, gate, writing
 
 
 def read_run(folder: Path) -> tuple[dict[str, Any], Manifest]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
-from ..inputs import by_count
+from ..media.inputs import by_count
 
 Row = dict[str, Any]
 SIGNATURE = '<meta name="generator" content="ccfftool">'
@@ -89,19 +89,14 @@ def _bars(values: Mapping[str, float], style: str) -> str:
 
 
 def _pairs(rows: list[Row]) -> str:
-    def picture(uri: str | None, name: str, mark: str = "") -> str:
-        return f'<img alt="{name}" {mark}src="{uri}">' if uri else "<i>not at hand</i>"
+    def picture(uri: str | None, name: str) -> str:
+        return f'<img alt="{name}" src="{uri}">' if uri else "<i>not at hand</i>"
 
     figures = []
     for row in rows:
-        # A later report takes a frame's picture from this one, by the mark.
-        mark, where = (
-            ("", "")
-            if row["frame"] is None
-            else (f'data-frame="{row["key"]}" ', f", frame {row['frame']}")
-        )
+        where = "" if row["frame"] is None else f", frame {row['frame']}"
         figures.append(
-            f"<figure><div>{picture(row['before'], 'photo', mark)}"
+            f"<figure><div>{picture(row['before'], 'photo')}"
             f"{picture(row['after'], 'view')}</div>"
             f"<figcaption>{_text(row['source'])}{where}<br>"
             f"yaw {row['yaw']:.0f}, identity {row['identity']:.2f}</figcaption></figure>"

@@ -6,10 +6,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from .. import models
 from ..errors import CcffError
 from ..files import atomic
-from ..layout import MANIFEST, PICTURES, RECORD, REPORT, read_record
+from ..layout import MANIFEST, PICTURES, RECORD, REPORT, REPORT_FRAMES, read_record
+from ..models import cards
+from . import report
 from .manifest import Manifest
 
 FORMAT = 2  # format 1 has no `quality` column
@@ -39,7 +40,7 @@ def check_not_outdated(folder: Path, before: dict[str, str], now: dict[str, str]
         role
         for role, digest in now.items()
         if digest != before[role]
-        and all(models.is_builtin(role, each) for each in (digest, before[role]))
+        and all(cards.is_builtin(role, each) for each in (digest, before[role]))
     ]
     if outdated:
         raise CcffError(
@@ -79,7 +80,8 @@ def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
         places = record["inputs"] | places
         if record["format"] < FORMAT:
             Manifest(folder / MANIFEST).add_missing_columns()
-    for name in (RECORD, REPORT):
+            report.migrate_frames(folder)
+    for name in (RECORD, REPORT, REPORT_FRAMES):
         for draft in folder.glob(f".{name}.*.draft"):
             draft.unlink()
     write_record(folder, {"tool": "ccfftool", "format": FORMAT, **facts, "inputs": places})

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import logging
 import os
 import re
@@ -16,12 +17,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from .. import decoding, geometry, kernels
 from ..errors import PhotoError
 from ..files import atomic
-from ..geometry import VIEW
-from ..inputs import Walker
-from ..layout import MANIFEST, REPORT
+from ..layout import MANIFEST, REPORT, REPORT_FRAMES
+from ..media import decoding
+from ..media.inputs import Walker
+from ..ops import geometry, kernels
+from ..ops.geometry import VIEW
 from ..results import Face
 from . import page
 from .manifest import Manifest
@@ -71,12 +73,9 @@ def write(
     frames: Choice,
     passed_over: Counter[str],
 ) -> None:
-    earlier = ""
-    if os.path.lexists(path := folder / REPORT):
-        earlier = path.read_text("utf-8", "replace") if path.is_file() else ""
-        if page.SIGNATURE not in earlier:
-            log.warning("%s is not ccfftool's, so there is no report", path)
-            return
+    if os.path.lexists(path := folder / REPORT) and not _is_ours(path):
+        log.warning("%s is not ccfftool's, so there is no report", path)
+        return
     counts, yaws, errors, choice = Counter[str](), np.zeros(12, int), list[Row](), Choice()
     for table in Manifest(folder / MANIFEST).tables("status", "error", *_COLUMNS):
         counts.update(table["status"].to_pylist())
@@ -89,14 +88,13 @@ def write(
         _offer(choice, faces)
 
     rows = {rank[1]: row for group in choice.groups for rank, row in group}
-    before = {
-        int(key): uri for key, uri in re.findall(r'data-frame="(\d+)" src="([\w:/;,+=]+)"', earlier)
-    }
+    before = _kept_frames(folder)
     before |= {rank[1]: _uri(picture) for group in frames.groups for rank, picture in group}
+    _keep_frames(folder, {key: uri for key, uri in before.items() if key in rows})
     before |= _source_pictures({k: row for k, row in rows.items() if row["frame"] is None}, roots)
     read = view_reader(folder)
     for key, row in sorted(rows.items(), key=lambda item: item[1]["output"]):
-        row |= {"key": key, "before": before.get(key), "after": None}
+        row |= {"before": before.get(key), "after": None}
         with suppress(OSError):
             row["after"] = _uri(read(row["output"]))
     *bands, lowest = ([rows[rank[1]] for rank, _ in group] for group in choice.groups)
@@ -111,6 +109,34 @@ def write(
     )
     with atomic(path, sync=False) as draft:
         draft.write_text(text, "utf-8")
+
+
+def _is_ours(report: Path) -> bool:
+    return report.is_file() and page.SIGNATURE in report.read_text("utf-8", "replace")
+
+
+def _kept_frames(folder: Path) -> dict[int, str]:
+    """The pictures of the frames that the last report showed."""
+    if not (path := folder / REPORT_FRAMES).exists():
+        return {}
+    return {int(key): uri for key, uri in json.loads(path.read_bytes()).items()}
+
+
+def _keep_frames(folder: Path, pictures: dict[int, str]) -> None:
+    if pictures:
+        with atomic(folder / REPORT_FRAMES) as draft:
+            draft.write_text(json.dumps(pictures))
+    else:
+        (folder / REPORT_FRAMES).unlink(missing_ok=True)
+
+
+def migrate_frames(folder: Path) -> None:
+    """Format 1 kept those pictures only in the report itself."""
+    if _is_ours(path := folder / REPORT):
+        marked = re.findall(
+            r'data-frame="(\d+)" src="([\w:/;,+=]+)"', path.read_text("utf-8", "replace")
+        )
+        _keep_frames(folder, {int(key): uri for key, uri in marked})
 
 
 def _offer(choice: Choice, faces: pa.Table) -> None:
@@ -139,10 +165,12 @@ def _source_pictures(rows: dict[int, Row], roots: dict[str, Path]) -> dict[int, 
                 for key, row in rows.items()
                 if row["source"] == item.source
             }
-            maps = VIEW.maps(np.array(list(own.values())))
+            affines = VIEW.affines(np.array(list(own.values())))
             with suppress(PhotoError):
-                picture = _decoded(item.content, 2 * geometry.scale_of(maps).min())
-                crops = kernels.align([picture.pixels] * len(own), maps / picture.scale, VIEW.size)
+                picture = _decoded(item.content, 2 * geometry.scale_of(affines).min())
+                crops = kernels.align(
+                    [picture.pixels] * len(own), affines / picture.scale, VIEW.size
+                )
                 pictures |= dict(zip(own, map(_uri, crops), strict=True))
     return pictures
 

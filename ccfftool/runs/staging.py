@@ -24,10 +24,10 @@ import pyarrow.compute as pc
 
 from ..layout import MANIFEST, PICTURES, RECORD, read_record
 from .folder import RunFolder, journaled
+from .locks import Shard, gate
 from .manifest import Manifest
 from .record import write_record
 from .stores import is_blocked, store_for
-from .writers import Shard, gate
 
 STAGING, REPLACING, MOVING = ".staging", ".replacing", ".moving"
 Refresh = Callable[[pa.Table], pa.Table]

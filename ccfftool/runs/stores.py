@@ -22,10 +22,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .. import views
 from ..errors import PhotoError
 from ..files import atomic
 from ..layout import PICTURES, VIEWS
+from ..media import views
 from ..results import Face
 
 _NAME_TROUBLE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
@@ -33,7 +33,7 @@ _numbers, _process = itertools.count(), secrets.token_hex(8)
 Drafts = dict[str, Any]
 
 
-class Loose:
+class FileStore:
     """Workers write the drafts as files, and the run's writer moves them into place."""
 
     held = 0  # bytes that wait in memory
@@ -136,7 +136,7 @@ class Loose:
         return path
 
 
-class Tarred(Loose):
+class TarStore(FileStore):
     """Each part of the manifest has a shard of the same name. Drafts wait in memory."""
 
     def open(self) -> None:
@@ -204,8 +204,10 @@ class Tarred(Loose):
         os.replace(self.scratch(path.name), path)
 
 
-def store_for(folder: Path, tag: str, settings: dict[str, Any], home: Path | None = None) -> Loose:
-    kind = Tarred if settings["tar"] else Loose
+def store_for(
+    folder: Path, tag: str, settings: dict[str, Any], home: Path | None = None
+) -> FileStore:
+    kind = TarStore if settings["tar"] else FileStore
     return kind(folder, tag, settings["format"], settings["masks"], home)
 
 

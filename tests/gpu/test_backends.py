@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import EXAMPLES, ROOT, assert_alike, assert_whole, cli, mixed_photos
 
-from ccfftool import Frontalizer, Settings, _kernels, frontalizer, write_run
+from ccfftool import Frontalizer, Settings, _kernels, pipeline, write_run
 from ccfftool.backends import Backend, Limits
 from ccfftool.backends.choice import obstacle
 
@@ -27,7 +27,9 @@ class Reference(Backend):
             model.graph, providers=["CPUExecutionProvider"]
         )
         names = [output.name for output in session.get_outputs()]
-        return lambda batch, lane: dict(zip(names, session.run(None, {"rgb": batch}), strict=True))
+        return lambda batch, stream: dict(
+            zip(names, session.run(None, {"rgb": batch}), strict=True)
+        )
 
 
 @pytest.fixture(scope="module", params=["torch", "tensorrt"])
@@ -44,7 +46,7 @@ def gpu(name):
 
 def reference(settings=None):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frontalizer, "open_backend", lambda *_: Reference())
+        patch.setattr(pipeline, "open_backend", lambda *_: Reference())
         return Frontalizer(settings, backend="cpu")
 
 
@@ -54,7 +56,9 @@ def test_mixed_photos_match_the_cpu_with_and_without_graphs(gpu, tmp_path):
     for _ in range(4):
         assert_alike(list(gpu.results(photos)), wanted)
     assert any(
-        plan.replay for lane in gpu.pipeline.backend._lanes.queue for plan in lane.plans.values()
+        plan.replay
+        for stream in gpu.pipeline.backend._streams.queue
+        for plan in stream.plans.values()
     )
 
 
@@ -85,8 +89,8 @@ def test_arrays_on_the_device_while_the_caller_waits_for_it(library, gpu, astron
 
 def test_helpers_write_the_same_run(gpu, gallery, tmp_path):
     write_run(gpu, gallery, tmp_path / "alone")
-    gpu.crew.start(wait=True)
-    assert gpu.crew.ready == 3
+    gpu.pool.start(wait=True)
+    assert gpu.pool.ready == 3
     write_run(gpu, gallery, tmp_path / "helped")
     alone, helped = (
         assert_whole(tmp_path / run).dropna(subset="face") for run in ("alone", "helped")

@@ -13,7 +13,7 @@ ccfftool.__path__.append(str(ROOT))  # .ci/gpu installs nothing, so training/ is
 from safetensors.torch import load_file
 from tiny_runs import settings_for
 
-from ccfftool.training import checkpoint, stepper, trainer
+from ccfftool.training.engine import checkpoint, train_step, trainer
 from ccfftool.training.recipes import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an 
 def test_weights_go_on_moving_after_the_first_steps(method, tmp_path, monkeypatch):
     states, save = [], checkpoint.save
     monkeypatch.setattr(trainer, "finish", lambda *_: None)
-    monkeypatch.setattr(stepper, "WARM_STEPS", 3)
+    monkeypatch.setattr(train_step, "WARM_STEPS", 3)
     monkeypatch.setattr(
         checkpoint, "save", lambda path, *rest: (save(path, *rest), states.append(load_file(path)))
     )

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ccfftool import morphable
 from ccfftool.errors import CcffError
-from ccfftool.head import PIVOT
-from ccfftool.morphable import Morphable
+from ccfftool.face3d import morphable
+from ccfftool.face3d.head import PIVOT
+from ccfftool.face3d.morphable import Morphable
 
-from ..pairs import Faces, Shot, mesh_of
+from ..data.pairs import FacePairs, Shot, mesh_of
 
 PAPER_COUNTS = (199, 29, 40)  # of shape, expression and texture coefficients in 300W-LP
 _CAMERA_SPREAD = np.array([0.3, 0.1, 0.5, 3, 0.1, 0.1, 0.15, 3])  # in pixels of the crop
@@ -21,7 +21,7 @@ class Labels:
     model is not ours to ship, so the camera and the mask always come from `model`.
     """
 
-    def __init__(self, faces: Faces, model: Morphable, counts: tuple[int, ...] | None) -> None:
+    def __init__(self, faces: FacePairs, model: Morphable, counts: tuple[int, ...] | None) -> None:
         self._head, self._side = faces.head, faces.template.size[0]
         stored = [p.coefficients for p in faces.photos if p.coefficients is not None]
         self._stored = len(stored) == len(faces.photos)

@@ -8,8 +8,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ..backbones import casia_blocks
-from ..layers import conv
+from ..networks.backbones import casia_blocks
+from ..networks.layers import conv
 
 CAMERA = 8  # values in a weak-perspective matrix
 

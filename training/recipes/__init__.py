@@ -1,6 +1,6 @@
 """One recipe for each training method: its samples, losses and card."""
 
-from ..recipe import Recipe
+from ..engine.recipe import Recipe
 from .ccff_gan import CcffGanRecipe
 from .detector import DetectorRecipe
 from .embedder import EmbedderRecipe

@@ -9,21 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from ccfftool.errors import CcffError
-from ccfftool.models import ROTATOR
+from ccfftool.models.cards import ROTATOR
 
-from .. import batches, checkpoint, export
-from ..augment import Rng
-from ..backbones import FACE_96
-from ..batches import Batch, Samples, stacked
-from ..dataset import TrainingSet
-from ..optimizer import Adam, Optimizer
-from ..pairs import Faces
+from ..data import batches
+from ..data.augment import Rng
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..data.pairs import FacePairs
+from ..engine import checkpoint
+from ..engine.optimizer import Adam, Optimizer
+from ..engine.recipe import Losses, Recipe, TrainSettings, Update, kept_losses
+from ..export import model_folder
+from ..networks.backbones import FACE_96
 from ..papers import ccff_losses as losses
 from ..papers.ccff_networks import Discriminator, Generator, ToFront, ToPose, pose_code
-from ..recipe import Losses, Recipe, Settings, Update, kept_losses
 from ..recognisers import Recogniser
 
-PLACE = export.placement(FACE_96)
+PLACE = model_folder.placement(FACE_96)
 
 
 class CcffGanRecipe(Recipe):
@@ -40,7 +42,7 @@ class CcffGanRecipe(Recipe):
     }
     network: ToFront
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
         o = self.options
         self.paired_only, self.continuous = o["paired_only"], o["pose_code"] == "continuous"
@@ -55,7 +57,7 @@ class CcffGanRecipe(Recipe):
             "input": PLACE,
             "output": PLACE,
         }
-        self.faces = Faces(data, FACE_96)
+        self.faces = FacePairs(data, FACE_96)
         self.recogniser = Recogniser(o["recogniser"], FACE_96, settings.small_embedder)
         self.network, self.discriminator = ToFront(Generator(o["width"])), Discriminator(o["width"])
         self.rates = {"network": o["rate"], "discriminator": o["rate"]}
@@ -142,4 +144,4 @@ class CcffGanRecipe(Recipe):
         super().export(run)
         if not self.paired_only:
             network, card = ToPose(self.to_pose, self.continuous), self.card | {"role": ROTATOR}
-            export.export(network, self.outputs, card, run / ROTATOR, planes=4)
+            model_folder.export(network, self.outputs, card, run / ROTATOR, planes=4)

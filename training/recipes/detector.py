@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ccfftool import geometry
-from ccfftool.detection import STRIDE
+from ccfftool.ops import geometry
+from ccfftool.stages.detect import STRIDE
 
-from .. import batches, networks
-from ..augment import Rng, pick
-from ..batches import Batch, Samples, stacked
-from ..dataset import TrainingSet
-from ..recipe import Recipe, Settings, Update
-from ..scene_samples import CLOSE_UP, SceneSamples, hard_spot
+from ..data import batches
+from ..data.augment import Rng, pick
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..data.scene_samples import REFINE_SIDE, SceneSamples, hard_spot
+from ..engine.recipe import Recipe, TrainSettings, Update
+from ..networks.detector import Detector
 
 PRIOR = -4.0  # the untrained logit: most cells hold no face
 HARD_POOL = 4096
@@ -27,15 +28,15 @@ FIXED_NORMS_FROM = 5500
 class DetectorRecipe(Recipe):
     steps, batch = 32_000, 48  # the batch counts patches of 96 px
     outputs, replayable = ("grid",), False
-    hard: Tensor  # spots that fooled the network: photo, x, y, and the scale and angle of a close look at it
+    hard: Tensor  # false alarms: photo, x, y, and the scale and angle of their refinement's crop
     mined: Tensor
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
         self.rates = {"network": 2e-3 if settings.init else 4e-3}
         self.card = {"role": "detector", "output": {"layout": "dense"}}
         self.fixed_norms_from = 0 if settings.init else FIXED_NORMS_FROM
-        self.network = network = networks.Detector()
+        self.network = network = Detector()
         network.head.state_dict()["bias"][0] = PRIOR
         self.register_buffer("hard", torch.zeros(HARD_POOL, 5, dtype=torch.float64))
         self.register_buffer("mined", torch.tensor(0))
@@ -43,13 +44,13 @@ class DetectorRecipe(Recipe):
 
     def samples(self, rng: Rng, rows: int) -> Samples:
         side = pick(rng, (32, 64, 96, 96, 96, 128, 128, 160))
-        count = max(2, rows * 96**2 // max(side, 56) ** 2 * (4 if side == CLOSE_UP else 5) // 6)
+        count = max(2, rows * 96**2 // max(side, 56) ** 2 * (4 if side == REFINE_SIDE else 5) // 6)
         return stacked(self.scenes.row(rng, side) for _ in range(count))
 
     def updates(self, batch: Batch, step: int) -> Iterator[Update]:
         self.network.train(step < self.fixed_norms_from)
         side = batch[0].shape[1]
-        hard = self._hard_samples(max(1, len(batch[0]) // (2 if side == CLOSE_UP else 5)), side)
+        hard = self._hard_samples(max(1, len(batch[0]) // (2 if side == REFINE_SIDE else 5)), side)
         patches, target, spots = (
             torch.cat([new, torch.from_numpy(old).to(new.device)])
             for new, old in zip(batch, hard, strict=True)
@@ -73,15 +74,18 @@ class DetectorRecipe(Recipe):
         return batches.sheet(self.inputs[:96], across=8)
 
     def _mine(self, alarms: np.ndarray, grid: np.ndarray, spots: np.ndarray) -> None:
-        """Keep each patch's worst false alarm, framed as the close look would frame it."""
+        """Keep each patch's worst false alarm, framed as the refinement would frame it."""
         fooled = np.flatnonzero((alarms.max((1, 2)) > 0.3) & (spots[:, 0] >= 0))
         rows, columns = np.divmod(alarms.reshape(len(alarms), -1)[fooled].argmax(1), len(alarms[0]))
-        cells, maps = grid[fooled, rows, columns], spots[fooled, 1:].reshape(-1, 2, 3).astype(float)
+        cells, affines = (
+            grid[fooled, rows, columns],
+            spots[fooled, 1:].reshape(-1, 2, 3).astype(float),
+        )
         sizes = 4 * STRIDE * np.exp(cells[:, 3:5].max(1).clip(-1.2, 1.2))
         centres = (np.column_stack([columns, rows]) + 0.5) * STRIDE + cells[:, 1:3] * sizes[:, None]
-        points = geometry.apply(maps, centres[:, None])[:, 0]
-        angles = geometry.tilt(geometry.apply(maps, cells[:, 5:].reshape(-1, 5, 2)))
-        scales = geometry.scale_of(maps) * sizes / (CLOSE_UP / 2)
+        points = geometry.apply(affines, centres[:, None])[:, 0]
+        angles = geometry.tilt(geometry.apply(affines, cells[:, 5:].reshape(-1, 5, 2)))
+        scales = geometry.scale_of(affines) * sizes / (REFINE_SIDE / 2)
         found = np.column_stack([spots[fooled, 0], points, scales, angles])
         self.hard[(int(self.mined) + np.arange(len(found))) % HARD_POOL] = self.hard.new_tensor(
             found

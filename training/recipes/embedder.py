@@ -16,16 +16,17 @@ from torch.nn import functional as F
 
 from ccfftool.errors import CcffError
 
-from .. import batches, networks
-from ..augment import Rng
-from ..batches import Batch, Samples, stacked
-from ..dataset import TrainingSet
-from ..export import export, placement
-from ..face_samples import FaceSamples, as_in_inference
-from ..layers import Reframe, head
-from ..recipe import Recipe, Settings, Update
+from ..data import batches
+from ..data.augment import Rng
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..data.face_samples import FaceSamples, as_in_inference
+from ..engine.recipe import Recipe, TrainSettings, Update
+from ..export.model_folder import export, placement
+from ..export.whitening import MOST_PHOTOS, whitened
+from ..networks.embedder import TEACHER_CROP, Embedder, SmallEmbedder, Staged
+from ..networks.layers import Reframe, head
 from ..recognisers import TeacherFeatures, embedder_of
-from ..whitening import MOST_PHOTOS, whitened
 
 MAP_WEIGHTS = (0.3, 1.0, 1.0)  # at strides 4, 8 and 16
 LAST_MAP_WEIGHT = 0.1  # the share of those that is left at the end of the run
@@ -33,21 +34,21 @@ LAST_MAP_WEIGHT = 0.1  # the share of those that is left at the end of the run
 
 class EmbedderRecipe(Recipe):
     steps, batch = 24_000, 32
-    network: networks.Staged
+    network: Staged
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
         if settings.teacher is None:
             raise CcffError("the embedder needs --teacher: the file reid-retail-0095.onnx")
         self.rates = dict.fromkeys(("network", "adapters"), 4e-3)
         if settings.small_embedder:
-            self.network = networks.SmallEmbedder()
+            self.network = SmallEmbedder()
         else:
-            self.network = embedder_of(settings.init) if settings.init else networks.Embedder()
-        rated = isinstance(self.network, networks.Embedder)
+            self.network = embedder_of(settings.init) if settings.init else Embedder()
+        rated = isinstance(self.network, Embedder)
         self.outputs = ("embedding", "quality") if rated else ("embedding",)
         self.teacher = TeacherFeatures(settings.teacher)
-        self.reframe = Reframe(networks.TEACHER_CROP, self.network.crop)
+        self.reframe = Reframe(TEACHER_CROP, self.network.crop)
         self.card = {"role": "embedder", "input": placement(self.network.crop)}
         widths = zip(self.network.widths, self.teacher.MAPS.values(), strict=True)
         self.adapters = nn.ModuleList(head(ours, theirs, 1) for ours, theirs in widths)
@@ -65,7 +66,7 @@ class EmbedderRecipe(Recipe):
     def updates(self, batch: Batch, step: int) -> Iterator[Update]:
         shown, embedding, *maps = batch
         self.inputs = batches.pictures(shown)
-        if self.network.crop != networks.TEACHER_CROP:
+        if self.network.crop != TEACHER_CROP:
             self.inputs = self.reframe(self.inputs)
         features = self.network.features(self.inputs)
         cosine = F.cosine_similarity(features[-1].float(), embedding)
@@ -77,7 +78,7 @@ class EmbedderRecipe(Recipe):
         ]
         fade = max(LAST_MAP_WEIGHT, 1 - step / self.steps)
         losses = {"distance": 1 - cosine.mean(), "maps": fade * torch.stack(errors).sum()}
-        if isinstance(self.network, networks.Embedder):
+        if isinstance(self.network, Embedder):
             quality = self.network.quality(self.inputs, features).float()[:, 0]
             losses["quality"] = F.mse_loss(quality, cosine.detach().clamp(min=0))
         yield ("network", "adapters"), losses

@@ -10,24 +10,26 @@ from torch import nn
 from torch.nn import functional as F
 
 from ccfftool.errors import CcffError
-from ccfftool.models import BUILTIN
-from ccfftool.morphable import Morphable
+from ccfftool.face3d.morphable import Morphable
+from ccfftool.models.cards import BUILTIN
 
-from .. import batches, checkpoint, export
-from ..augment import Rng
-from ..backbones import FACE_100
-from ..batches import Batch, Samples, stacked
-from ..dataset import TrainingSet
-from ..optimizer import Adam, Optimizer
-from ..pairs import Faces
+from ..data import batches
+from ..data.augment import Rng
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..data.pairs import FacePairs
+from ..engine import checkpoint
+from ..engine.distributed import size as world_size
+from ..engine.optimizer import Adam, Optimizer
+from ..engine.recipe import Recipe, TrainSettings, Update, kept_losses
+from ..export import model_folder
+from ..networks.backbones import FACE_100
 from ..papers import ff_losses as losses
 from ..papers.ff_labels import Labels
 from ..papers.ff_networks import Discriminator, ToFront
-from ..recipe import Recipe, Settings, Update, kept_losses
 from ..recognisers import Classifier, Recogniser
-from ..team import size as team_size
 
-PLACE = export.placement(FACE_100)
+PLACE = model_folder.placement(FACE_100)
 EVEN = dict.fromkeys(("rec", "id", "tv", "sym", "gan"), 1.0)
 DECAY_EPOCHS = 20
 PROFILED = 6  # an epoch has each real pair, and each frontal at this many angles
@@ -66,9 +68,9 @@ class FfGanRecipe(Recipe):
     network: ToFront
     importance: torch.Tensor
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
-        o, self.faces = self.options, Faces(data, FACE_100)
+        o, self.faces = self.options, FacePairs(data, FACE_100)
         self.fine_tuning, self.kept = o["schedule"] == "multipie", kept_losses(EVEN, o["without"])
         if self.fine_tuning and not (settings.init and self.faces.real):
             raise CcffError("the multipie schedule needs --init, an ff-gan run, and real pairs")
@@ -79,7 +81,7 @@ class FfGanRecipe(Recipe):
         pairs = len(self.faces.real) + (
             0 if self.fine_tuning else PROFILED * len(self.faces.frontals)
         )
-        self.epoch = -(-pairs // (self.batch * team_size()))
+        self.epoch = -(-pairs // (self.batch * world_size()))
         self.steps = self.steps or sum(epochs) * self.epoch
         self.ends = np.cumsum(epochs) / sum(epochs) * self.steps
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ccfftool.geometry import VIEW
+from ccfftool.ops.geometry import VIEW
 
-from .. import augment, batches, turned
-from ..augment import Rng, pick
-from ..batches import Batch, Samples, stacked
-from ..dataset import TrainingSet
-from ..export import placement
-from ..flow_net import FLOW_SIDE, GENERATOR_CROP
-from ..generator import Generator
-from ..recipe import Recipe, Settings, Update
+from ..data import augment, batches, turned
+from ..data.augment import Rng, pick
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..engine.recipe import Recipe, TrainSettings, Update
+from ..export.model_folder import placement
+from ..networks.flow import FLOW_SIDE, GENERATOR_CROP
+from ..networks.generator import Generator
 
 CARD = {
     "role": "generator",
@@ -32,7 +32,7 @@ class FlowRecipe(Recipe):
     outputs, card = Generator.OUTPUTS, CARD
     network: Generator
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
         self.rates = {"network.flow": 3e-3}
         self.network, self.faces = Generator(), turned.TurnedFaces(data)

@@ -9,19 +9,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ccfftool.errors import CcffError
-from ccfftool.geometry import OVAL_CENTRE, VIEW
+from ccfftool.ops.geometry import OVAL_CENTRE, VIEW
 
-from .. import batches, outline
-from ..augment import Rng
-from ..batches import Batch, Samples, stacked
-from ..critics import Critic
-from ..dataset import TrainingSet
-from ..flow_net import FLOW_SIDE, VIEW_LEFT, places
-from ..generator import Generator
-from ..optimizer import Muon, Optimizer
-from ..recipe import Recipe, Settings, Update
+from ..data import batches
+from ..data.augment import Rng
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..data.refiner_samples import RefinerSamples
+from ..engine.optimizer import Muon, Optimizer
+from ..engine.recipe import Recipe, TrainSettings, Update
+from ..networks import outline
+from ..networks.discriminator import Discriminator
+from ..networks.flow import FLOW_SIDE, VIEW_LEFT, places
+from ..networks.generator import Generator
 from ..recognisers import Perception, Recogniser, Teacher
-from ..refiner_samples import RefinerSamples
 from .flow import CARD
 
 WEIGHTS = {
@@ -42,7 +43,7 @@ class GeneratorRecipe(Recipe):
     cells: Tensor
     spokes: Tensor
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
         if settings.init is None or settings.teacher is None:
             raise CcffError(
@@ -53,7 +54,7 @@ class GeneratorRecipe(Recipe):
         recogniser = Recogniser(settings.teacher, VIEW, settings.small_embedder)
         self.recogniser, self.reframe = recogniser.network, recogniser.reframe
         self.network = Generator()
-        self.critic = Critic(self.recogniser.widths, Perception.WIDTHS if perceptual else ())
+        self.critic = Discriminator(self.recogniser.widths, Perception.WIDTHS if perceptual else ())
         self.network.flow.eval().requires_grad_(False)
         self.teacher = second and Teacher(second)
         self.perception = perceptual and Perception(perceptual)

@@ -11,16 +11,16 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from .. import augment, batches
-from ..augment import Rng
-from ..backbones import NETWORKS
-from ..batches import Batch, Samples, stacked
-from ..dataset import TrainingSet
-from ..export import placement
-from ..layers import Reframe
-from ..optimizer import Adam, Muon, Optimizer
-from ..pairs import Faces, is_frontal
-from ..recipe import Recipe, Settings, Update
+from ..data import augment, batches
+from ..data.augment import Rng
+from ..data.batches import Batch, Samples, stacked
+from ..data.dataset import TrainingSet
+from ..data.pairs import FacePairs, is_frontal
+from ..engine.optimizer import Adam, Muon, Optimizer
+from ..engine.recipe import Recipe, TrainSettings, Update
+from ..export.model_folder import placement
+from ..networks.backbones import NETWORKS
+from ..networks.layers import Reframe
 from ..recognisers import Classifier
 
 MARGIN = 0.2  # taken from the right person's cosine
@@ -30,7 +30,7 @@ class RecogniserRecipe(Recipe):
     steps, batch, quantized, outputs = 20_000, 128, False, ("embedding",)
     defaults: ClassVar[dict[str, Any]] = {"network": "resnet50", "width": None, "rate": 2e-3}
 
-    def __init__(self, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
         name, kind = self.options["network"], NETWORKS[self.options["network"]]
         width = self.options["width"] or kind.paper_width
@@ -40,7 +40,7 @@ class RecogniserRecipe(Recipe):
             "input": placement(kind.crop),
         }
         self.network = kind(width)
-        self.faces = Faces(data, kind.crop)
+        self.faces = FacePairs(data, kind.crop)
         self.reframe = Reframe(kind.crop, kind.crop)
         names = [photo.person or number for number, photo in enumerate(self.faces.photos)]
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}

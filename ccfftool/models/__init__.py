@@ -1,0 +1,1 @@
+"""Model folders and their cards, downloads, and rewrites of ONNX graphs."""

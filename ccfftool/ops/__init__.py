@@ -1,0 +1,1 @@
+"""Pixel kernels, the streams that they run on, and face geometry."""

@@ -1,0 +1,1 @@
+"""The steps of a face's path: detect, generate, embed, upscale and track."""

@@ -1,0 +1,210 @@
+"""The detector stage: a scan over a coarse pyramid, then a refinement of each proposal.
+
+The refinement runs the same network on an upright crop of a fixed size. It weeds out false alarms,
+and makes the landmarks independent of the photo's size and the head's roll.
+"""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends import LARGEST_CANVAS, Backend
+from ..errors import CcffError
+from ..models.cards import Model
+from ..ops import geometry, kernels
+from ..ops.detections import Detections, iou, nms, vote
+from ..ops.kernels import ImageBatch, Size
+from ..ops.streams import Array, Stream
+
+Found = tuple[np.ndarray, Detections]  # each face's image, in order, and the faces
+STRIDE = 8  # of the dense layout's grid
+PYRAMID_RATIO = 4
+REFINEMENTS = 3  # the most refinements that a face gets
+REFINE_AGAIN_FROM = 0.3  # the score of the last one
+KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
+DOUBTED_UP_TO = 3  # times the smallest wanted height
+SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
+SAME_SIZE = 6  # a ratio of areas. Past it, a false proposal must not hide the faces within it
+
+
+class _Tile(NamedTuple):
+    """A part of one level of a pyramid."""
+
+    canvas: Size
+    window: tuple[int, int, int, int]  # x1, y1, x2, y2 in the image
+    step: float  # image pixels for each of the canvas's
+
+
+class Detector(ABC):
+    smallest: int  # the face height that the network finds reliably, in its own pixels
+    largest: int
+    refine_side: int  # the side of the refinement's crop, of which the face fills half
+    propose_from: float
+    accept_from: float
+    _norm: kernels.Normalization | None = None  # how `_scan` takes its batch
+
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self.accept_from = model.convention.threshold or self.accept_from
+        self._backend = backend
+
+    @abstractmethod
+    def _scan(self, batch: Array, stream: Stream) -> Found:
+        """The candidates in a batch of canvases."""
+
+    def __call__(self, images: ImageBatch, heights: np.ndarray) -> Found:
+        """Each image's faces of about `heights` pixels and taller, by falling score."""
+        image_index, faces = self._propose(images, heights)
+        batch, pending = self._backend.canvases((self.refine_side,) * 2), np.arange(len(faces))
+        for _ in range(REFINEMENTS):
+            before = faces[pending]
+            for start in range(0, len(pending), batch):
+                part = pending[start : start + batch]
+                faces[part] = self._refine(images, image_index[part], faces[part])
+            pending = pending[_unsettled(before, faces[pending])]
+        good = faces.scores >= self.accept_from
+        good &= faces.sizes.max(-1) >= KEEP_FROM * heights[image_index]
+        kept = np.flatnonzero(good)[nms(image_index[good], faces[good], SAME_FACE, math.inf)]
+        return image_index[kept], faces[kept]
+
+    def _propose(self, images: ImageBatch, heights: np.ndarray) -> Found:
+        alike = defaultdict(list)
+        for n, key in enumerate(np.column_stack([images.sizes, heights]).tolist()):
+            alike[tuple(key)].append(n)
+        # Group every image's tiles by canvas size, so that they run as batches.
+        by_canvas: dict[Size, list[tuple[_Tile, list[int]]]] = defaultdict(list)
+        for (columns, rows, height), members in alike.items():
+            for tile in self._tiles(int(columns), int(rows), height):
+                by_canvas[tile.canvas].append((tile, members))
+
+        indices, found = [], []
+        for size, tiles in by_canvas.items():
+            counts = [len(members) for _, members in tiles]
+            numbers = np.concatenate([members for _, members in tiles])
+            windows = np.repeat([tile.window for tile, _ in tiles], counts, 0)
+            steps = np.repeat([tile.step for tile, _ in tiles], counts)
+            batch = self._backend.canvases(size)
+            for start in range(0, len(numbers), batch):
+                part = slice(start, start + batch)
+                both_ways = steps[part, None].repeat(2, 1)
+                canvases = images.resize(numbers[part], windows[part], both_ways, size, self._norm)
+                index, faces = self._scan(canvases, images.stream)
+                indices.append(numbers[start + index])
+                found.append(faces.scaled(steps[start + index], windows[start + index, :2]))
+        image_index, faces = np.concatenate(indices), Detections.joined(found)
+        sizes = faces.sizes.max(-1) / heights[image_index]
+        # The scan is unsure of small faces. Large proposals that it doubts are false, and dear.
+        likely = (sizes < DOUBTED_UP_TO) | (faces.scores >= 1.5 * self.propose_from)
+        order = np.flatnonzero(likely & (sizes >= 0.9 * KEEP_FROM))
+        order = order[image_index[order].argsort(kind="stable")]
+        image_index, faces = image_index[order], faces[order]
+        best = nms(image_index, faces, SAME_FACE, SAME_SIZE)
+        return image_index[best], vote(image_index[best], faces[best], image_index, faces, 0.5)[0]
+
+    def _tiles(self, columns: int, rows: int, height: float) -> Iterator[_Tile]:
+        step = height / self.smallest
+        while True:
+            side, shared = int(LARGEST_CANVAS * step), int(1.5 * self.largest * step)
+            for y in range(0, max(1, rows - shared), side - shared):
+                for x in range(0, max(1, columns - shared), side - shared):
+                    right, bottom = min(x + side, columns), min(y + side, rows)
+                    size = _canvas((right - x) / step), _canvas((bottom - y) / step)
+                    yield _Tile(canvas=size, window=(x, y, right, bottom), step=step)
+            # A face that fills the frame is somewhat taller than the frame's short side.
+            if step * self.largest >= 1.4 * min(rows, columns):
+                return
+            step *= PYRAMID_RATIO
+
+    def _refine(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> Detections:
+        side = self.refine_side
+        turn = faces.sizes.max(-1) * 2 / side * np.exp(1j * geometry.tilt(faces.landmarks))
+        affines = geometry.from_turn(turn, faces.centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
+        crops = images.align(image_index, affines, (side, side), self._norm, fill=128)
+        candidates = self._scan(crops, images.stream)
+
+        middle = np.tile(np.array([0.3, 0.25, 0.7, 0.75]) * side, (len(faces), 1))
+        anchors = Detections.of(boxes=middle, scores=0, landmarks=0)
+        means, scores = vote(np.arange(len(faces)), anchors, *candidates, 0.3)
+        faces, confirmed = faces.astype(float), scores > 0
+        faces[confirmed] = means[confirmed].transformed(affines[confirmed])
+        faces.scores[:] = scores
+        return faces
+
+
+def _unsettled(before: Detections, after: Detections) -> np.ndarray:
+    """Which faces were framed so badly that their refinement needs repeating."""
+    turned = np.cos(geometry.tilt(after.landmarks) - geometry.tilt(before.landmarks)) < math.cos(
+        0.25
+    )
+    return (after.scores > REFINE_AGAIN_FROM) & (turned | (iou(before.boxes, after.boxes) < 0.6))
+
+
+def _canvas(pixels: float) -> int:
+    """Round a side up to one of few sizes: the runtime prepares each new shape once."""
+    unit = 32 if pixels <= 512 else 64
+    return math.ceil(pixels / unit) * unit
+
+
+class DenseDetector(Detector):
+    """A graph in the built-in detector's layout."""
+
+    smallest, largest, refine_side = 16, 68, 96
+    propose_from, accept_from = 0.2, 0.6
+
+    def __init__(self, model: Model, backend: Backend) -> None:
+        super().__init__(model, backend)
+        self._model, self._network, self._norm = model, backend.load(model), model.convention.norm
+
+    def _scan(self, batch: Array, stream: Stream) -> Found:
+        grid = next(iter(self._network(batch, stream).values()))
+        shape = (len(batch), 15, *(side // STRIDE for side in batch.shape[2:]))
+        if grid.shape != shape:
+            raise CcffError(f"{self._model.graph} gave a grid of shape {grid.shape}, not {shape}")
+        least = math.log(self.propose_from / (1 - self.propose_from))
+        image_index, table = kernels.decode_boxes(grid, least, stream)
+        return image_index, Detections(table)
+
+
+class YuNetDetector(Detector):
+    """YuNet, as OpenCV runs it: on the CPU, whatever the back end."""
+
+    smallest, largest, refine_side = 24, 160, 160
+    propose_from, accept_from = 0.4, 0.7
+
+    def __init__(self, model: Model, backend: Backend) -> None:
+        super().__init__(model, backend)
+        self._graph = np.fromfile(model.graph, np.uint8)
+        self._local = threading.local()
+
+    def _scan(self, batch: Array, stream: Stream) -> Found:
+        import cv2
+
+        size = batch.shape[2], batch.shape[1]
+        if not hasattr(self._local, "net"):
+            # OpenCV 5 warns of a default of its own each time that it makes this detector.
+            cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+            self._local.net = cv2.FaceDetectorYN.create(
+                "onnx", self._graph, np.empty(0, np.uint8), size, self.propose_from
+            )
+        self._local.net.setInputSize(size)
+        found = []
+        for canvas in stream.download(batch)[0]:
+            rows = self._local.net.detect(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1]
+            found.append(np.empty((0, 15)) if rows is None else rows)
+        corners, sizes, points, scores = np.split(np.concatenate(found), [2, 4, 14], 1)
+        faces = Detections.of(
+            boxes=np.hstack([corners, corners + sizes]),
+            scores=scores[:, 0],
+            landmarks=points.reshape(-1, 5, 2),
+        )
+        return np.repeat(np.arange(len(found)), [len(each) for each in found]), faces
+
+
+def load_detector(model: Model, backend: Backend) -> Detector:
+    if model.convention.layout == "yunet":
+        return YuNetDetector(model, backend)
+    return DenseDetector(model, backend)

@@ -1,1 +1,0 @@
-"""Video: frames in, and tracks and clips out."""

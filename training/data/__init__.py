@@ -1,0 +1,1 @@
+"""Training sets, and the samples that are drawn from them."""

@@ -1,0 +1,134 @@
+"""Training crops of turned faces, real and profiled, cut as inference cuts them."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from ccfftool.errors import CcffError
+from ccfftool.face3d import render
+from ccfftool.face3d.head import VERTICES
+from ccfftool.face3d.render import Subject
+from ccfftool.ops import geometry
+from ccfftool.ops.geometry import VIEW
+
+from ..networks.flow import FLOW_SIDE, GENERATOR_CROP, VIEW_LEFT
+from . import augment
+from .augment import Rng
+from .corpus import SCENES
+from .dataset import Photo, TrainingSet
+
+
+class TurnedCrop(NamedTuple):
+    crop: np.ndarray
+    subject: Subject
+    vertices: np.ndarray  # the head's mesh in the crop
+    pose: np.ndarray  # relative to the crop
+
+
+class TurnedFaces:
+    def __init__(self, data: TrainingSet) -> None:
+        self.head = data.head
+        self.scenes = [p for p in data.photos if p.collection in SCENES and not len(p.faces)]
+        bands = defaultdict(list)
+        self.profiles, self.frontals = [], []
+        for photo in data.photos:
+            if photo.mesh is None:
+                continue
+            yaw, pitch, _ = abs(photo.mesh.pose)
+            if photo.collection == "cfp-profile":
+                self.profiles.append(photo)
+                continue
+            if yaw < 48:  # past this the teacher's mesh slides off the face
+                bands[min(yaw // 8, 4)].append(photo)
+            if yaw < 12 and pitch < 14 and photo.faces[0].sizes.max() > 84:
+                self.frontals.append(photo)
+        if not (self.frontals and self.profiles and self.scenes):
+            raise CcffError("this recipe needs the built-in models' set: see docs/training.md")
+        # Equal shares for each band of yaw, since most photos are nearly frontal.
+        self.bands = [bands[key] for key in sorted(bands)]
+
+    def subject(self, photo: Photo, mirror: bool) -> Subject:
+        assert photo.mesh
+        return Subject.of(self.head, photo.pixels, photo.mesh, mirror)
+
+    def real(self, rng: Rng, photo: Photo, new_backdrop: bool) -> TurnedCrop:
+        assert photo.mesh
+        # Inference judges the direction from the nose, and errs on nearly frontal faces.
+        mirror = bool(photo.mesh.pose[0] + rng.normal(0, 4) < 0)
+        subject, landmarks = self.subject(photo, mirror), photo.faces[0].landmarks
+        if mirror:
+            landmarks = landmarks[geometry.MIRRORED] * [-1, 1] + [subject.image.shape[1], 0]
+        affine = jittered(rng, GENERATOR_CROP.affines(landmarks))
+        crop = augment.cut(subject.image, affine, GENERATOR_CROP.size)
+        if new_backdrop:
+            # CFP is cropped tight, and a smeared border must not come to mean "profile".
+            inside = augment.inside(photo.size, affine, GENERATOR_CROP.size)
+            crop = augment.blend(crop, self._backdrop(rng), inside)
+        return _framed(crop, subject, subject.vertices, subject.pose, affine)
+
+    def profiled(self, rng: Rng, photo: Photo, new_backdrop: bool) -> TurnedCrop:
+        """The photo's head, turned further."""
+        assert photo.mesh
+        subject = self.subject(photo, bool(photo.mesh.pose[0] + rng.normal(0, 3) < 0))
+        yaw, pitch, _ = subject.pose
+        if yaw < 50:
+            pose = np.array([yaw + rng.random() ** 0.8 * (92 - yaw), rng.normal(0, 11), 0])
+        else:  # a profile has little more to show
+            pose = np.array([yaw + rng.uniform(-6, 10), pitch + rng.normal(0, 8), 0])
+        vertices, affine = subject.aligned(pose, GENERATOR_CROP)
+        affine = jittered(rng, affine, pose[0] / 45)
+        placed = render.into_crop(vertices, affine)
+        crop, _ = subject.render(placed, GENERATOR_CROP.size)
+        if new_backdrop:
+            solid = render.silhouette(self.head, placed, GENERATOR_CROP.size)
+            crop = augment.blend(crop, self._backdrop(rng), solid**4)
+        return _framed(crop, subject, vertices, pose, affine)
+
+    def _backdrop(self, rng: Rng) -> np.ndarray:
+        return augment.backdrop(rng, self.scenes, GENERATOR_CROP.size)
+
+
+def true_flow(sample: TurnedCrop) -> np.ndarray:
+    """(4, 32, 32) over the frontal view.
+
+    The channels are the flow in x and y, how well the crop shows that part, and a face mask.
+    """
+    _, subject, vertices, _ = sample
+    cell = VIEW.size[0] / FLOW_SIDE
+    on_face = np.arange(len(vertices)) < VERTICES
+    front = np.column_stack([subject.turned(np.zeros(3)) / cell, vertices, on_face])
+    x, y, z, face = np.nan_to_num(
+        subject.head.draw(front, (FLOW_SIDE,) * 2)[..., 3:].transpose(2, 0, 1)
+    )
+
+    width, height = (side // 2 for side in GENERATOR_CROP.size)
+    nearest = subject.head.draw(vertices * [0.5, 0.5, 1], (width, height))[..., 2]
+    cover = nearest[(y / 2).astype(int).clip(0, height - 1), (x / 2).astype(int).clip(0, width - 1)]
+    unhidden = np.clip(2 - np.nan_to_num(cover - z) / 5, 0, 1)
+    # A surface seen edge on, or from behind, has few pixels to give.
+    facing = np.clip((np.gradient(x, cell, axis=1) - 0.15) / 0.45, 0, 1)
+    centres = (np.arange(FLOW_SIDE) + 0.5) * cell
+    flow = [x - centres - VIEW_LEFT, y - centres[:, None]]
+    return np.stack([*flow, unhidden * facing, face]).astype(np.float32)
+
+
+def jittered(rng: Rng, affine: np.ndarray, extra: float = 0) -> np.ndarray:
+    """The map as a detector's landmarks would give it."""
+    points = np.array(GENERATOR_CROP.points)
+    noise = (rng.normal(0, 0.8, (2, 2)) + rng.normal(0, 0.9, 2)) * [1.2 + extra / 2, 1]
+    return affine @ np.vstack([geometry.similarity(points, points + noise), [0, 0, 1]])
+
+
+def tight(rng: Rng, crop: np.ndarray) -> np.ndarray:
+    """The crop as it would be if the photo ended close to the face."""
+    left, top, right, bottom = rng.integers(0, (40, 28, 36, 12))
+    inner = crop[top : len(crop) - bottom, left : crop.shape[1] - right]
+    return augment.cut(inner, np.array([[1, 0, -left], [0, 1, -top]]), GENERATOR_CROP.size)
+
+
+def _framed(
+    crop: np.ndarray, subject: Subject, vertices: np.ndarray, pose: np.ndarray, affine: np.ndarray
+) -> TurnedCrop:
+    tilt = np.degrees(geometry.roll_of(affine))
+    return TurnedCrop(crop, subject, render.into_crop(vertices, affine), pose - [0, 0, tilt])
