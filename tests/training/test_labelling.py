@@ -108,4 +108,5 @@ def test_a_profile_is_fitted_from_thirty_points(side):
     mesh = meshes.fit_profile(HEAD, HEAD.mean, vertices, seen[vertices])
     np.testing.assert_allclose(mesh.pose, [88 * side, 0, 0], atol=5)  # its prior is 80
     wanted = seen if side > 0 else seen[HEAD.twin]
-    assert abs(landmarks_on(mesh.points) - landmarks_on(wanted)).max() < 2
+    shown = [0, 2, 3] if side > 0 else [1, 2, 4]
+    assert abs(landmarks_on(mesh.points) - landmarks_on(wanted))[shown].max() < 0.2
