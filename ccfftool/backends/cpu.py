@@ -18,6 +18,7 @@ from . import Backend, Limits
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import openvino as ov
+from openvino import opset13 as ops
 
 from . import gated
 
@@ -36,10 +37,10 @@ class CpuBackend(Backend):
         np.empty(31 << 20, np.uint8)
         self._core = ov.Core()
         self._streams: list[Stream] = []
-        # Without VNNI, x86 sums int8 products in 16 bits, and can overflow.
-        self._int8 = _has_vnni() and not exact
+        self._vnni = _has("AVX512_CLX", "AVX512_ICL")
+        self._int8 = not exact and (self._vnni or _has("AVX2", "X86_V3"))
         fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        floats = "bf16" if fast and self._int8 else "f32"
+        floats = "bf16" if fast and self._vnni and not exact else "f32"
         self.name = f"cpu (OpenVINO, {'int8 and ' * self._int8}{floats})"
         self._config = {
             "NUM_STREAMS": 1,
@@ -64,6 +65,8 @@ class CpuBackend(Backend):
         compile = partial(self._core.compile_model, device_name="CPU", config=self._config)
         with _explained(f"cannot load the model {graph}"):
             model = self._core.read_model(graph)
+            if self._int8 and not self._vnni:
+                _narrow_weights(model)
             shape = model.input().get_partial_shape()
             if shape[0].is_dynamic and all(side.is_static for side in list(shape)[1:]):
                 model.reshape([BATCH, *list(shape)[1:]])
@@ -132,10 +135,26 @@ class _Part:
         return outputs
 
 
-def _has_vnni() -> bool:
+def _has(*extensions: str) -> bool:
+    """Whether the processor has any of these, by NumPy's names."""
     simd: Any = np.show_config(mode="dicts")["SIMD Extensions"]
-    levels = {*simd.get("baseline", ()), *simd.get("found", ())}
-    return not levels.isdisjoint({"AVX512_CLX", "AVX512_ICL"})
+    return not {*simd.get("baseline", ()), *simd.get("found", ())}.isdisjoint(extensions)
+
+
+def _narrow_weights(model: ov.Model) -> None:
+    """Round int8 filters to 7 bits: without VNNI, x86 sums pairs of products in 16 bits."""
+    for product in model.get_ordered_ops():
+        # DequantizeLinear is read as Multiply(Convert(levels), steps).
+        if product.get_type_name() != "Multiply":
+            continue
+        widened, steps = product.input_values()
+        if widened.get_node().get_type_name() != "Convert":
+            continue
+        levels = widened.get_node().input_value(0).get_node()
+        if levels.get_type_name() == "Constant" and levels.get_element_type() == ov.Type.i8:
+            halved = ops.constant(np.round(levels.get_data() / 2).astype(np.int8))
+            widened.get_node().input(0).replace_source_output(halved.output(0))
+            product.input(1).replace_source_output(ops.multiply(steps, np.float32(2)).output(0))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Writes a model's int8 graph, which the CPU back end prefers where the processor has VNNI."""
+"""Writes a model's int8 graph, which the CPU back end prefers where the processor has AVX2."""
 
 from collections.abc import Iterable
 from pathlib import Path
