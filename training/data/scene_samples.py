@@ -49,16 +49,18 @@ class SceneSamples:
         # Profiles and unposed faces are rare in the photos, and are the ones that get missed.
         self.portraits = faces + profiles * 2 + wild * 3
         self.heads = [p for p in profiles if p.collection in WHOLE_HEADS] or faces
+        self.heads += [p for p in faces if p.collection == "london-profile"] * 2
         self.photos = self.scenes + faces
+        self._turned = len(self.scenes) + np.flatnonzero(abs(turns) >= min(0.2, abs(turns).max()))
 
     def row(self, rng: Rng, side: int, spot: Spot | None = None) -> Samples:
         """A picture, its target, and its spot, whose number is -1 if it is not worth mining."""
         kind, close = 1 if spot else rng.random(), side == REFINE_SIDE
-        if kind < 0.05:
+        if kind < (0.13 if close else 0.05):
             patch, faces = self._back_of_head(rng, side), NO_FACES
-        elif kind < (0.6 if close else 0.2):
+        elif kind < (0.64 if close else 0.22):
             patch, faces = self._portrait(rng, side)
-        elif kind < (0.7 if close else 0.62):
+        elif kind < (0.71 if close else 0.62):
             patch, faces = self._shown(self._scene_spot(rng, side), side)
             height = log_uniform(
                 rng, SMALLEST + 2, min(LARGEST if rng.random() < 0.3 else 36, side)
@@ -67,7 +69,9 @@ class SceneSamples:
                 at, own = rng.integers(0, side, 2), height * np.exp(rng.normal(0, 0.25))
                 faces = self._paste(rng, patch, faces, at, own)
         else:
-            spot = spot or pick(rng, [self._scene_spot] * 2 + [self._near_spot])(rng, side)
+            spot = spot or pick(rng, [self._scene_spot] * 3 + [self._near_spot, self._ear_spot])(
+                rng, side
+            )
             patch, faces = self._shown(spot, side)
             if not len(faces) and rng.random() < 0.15:
                 patch = self._hardened(rng, patch, np.full(2, side / 2), log_uniform(rng, 16, 60))
@@ -97,6 +101,13 @@ class SceneSamples:
         point = face.centres + rng.uniform((-0.9, -0.5), (0.9, 1.1)) * size
         return _spot_at(rng, side, number, point, size / log_uniform(rng, 60, 260), _angle(rng))
 
+    def _ear_spot(self, rng: Rng, side: int) -> Spot:
+        face = self.photos[number := int(rng.choice(self._turned))].faces[0]
+        size, behind = face.sizes.max(), 1 if geometry.looks_left(face.landmarks) else -1
+        offset = rng.uniform((0.45, 0), (0.7, 0.3)) * [behind, 1] * size
+        point, scale = geometry.midpoints(face.landmarks)[0] + offset, size / rng.uniform(100, 200)
+        return hard_spot(rng, side, number, point, scale, _angle(rng))
+
     def _portrait(self, rng: Rng, side: int) -> Patch:
         photo = pick(rng, self.portraits)
         at, height, angle = _framing(rng, side)
@@ -117,7 +128,8 @@ class SceneSamples:
     def _back_of_head(self, rng: Rng, side: int) -> np.ndarray:
         at, height, angle = _framing(rng, side)
         patch = augment.backdrop(rng, self.scenes, (side, side))
-        reach = int(height * rng.uniform(0.8, 1.5))
+        height *= rng.uniform(0.9, 1.5)
+        reach = int(height * rng.uniform(0.8, 1.6))
         _stamp(patch, self._rear(rng, reach, height, angle), at.astype(int) - reach)
         return patch
 
@@ -126,8 +138,8 @@ class SceneSamples:
         photo = pick(rng, self.heads)
         landmarks, size = photo.faces[0].landmarks, photo.faces[0].sizes.max()
         eyes, left = geometry.midpoints(landmarks)[0], bool(geometry.looks_left(landmarks))
-        seam = rng.uniform(0.42, 0.8) * height  # behind the eyes
-        at = np.array([reach + seam, reach - 0.1 * height])
+        seam = rng.uniform(0.55, 0.95) * height  # behind the eyes
+        at = np.array([reach + seam, reach - rng.uniform(0, 0.55) * height])
         tilt = float(geometry.tilt(landmarks)) * 0.5
         affine = augment.placed(eyes, at, size / height, tilt, left)
         half = augment.cut(photo.pixels, affine, (reach, 2 * reach))
@@ -135,23 +147,25 @@ class SceneSamples:
         middle, shear = np.full(2, reach), rng.normal(0, 0.1)
         turn = augment.placed(middle, middle + rng.normal(0, 0.12 * height, 2), 1, angle, False)
         turn[0, 1:] += shear, -shear * reach
-        head = np.hstack([half, half[:, ::-1]])
+        # Black hair hides every sign of what it is, and leaves the ears and the nape to mislead.
+        curve = (np.linspace(0, 1, 256) ** rng.uniform(1, 2.2) * 255).astype(np.uint8)
+        head = cv2.LUT(np.hstack([half, half[:, ::-1]]), curve)
         shade = np.linspace(rng.uniform(0.7, 1.1), rng.uniform(0.7, 1.1), 2 * reach)[:, None]
         return augment.cut((head * shade).clip(0, 255).astype(np.uint8), turn, (2 * reach,) * 2)
 
     def _hardened(self, rng: Rng, patch: np.ndarray, at: np.ndarray, height: float) -> np.ndarray:
         """The face at `at`, perhaps partly covered, in shadow or washed out."""
         kind = rng.random()
-        if kind < 0.2:
+        if kind < 0.16:
             for _ in range(rng.integers(1, 3)):
                 spot = at + rng.uniform((-0.45, -0.5), (0.45, 0.5)) * height
                 size = height * rng.uniform(0.25, 0.55)
                 patch = augment.occlude(rng, patch, spot, size, self.scenes)
-        elif kind < 0.36:  # a sign, a hat, a shoulder or the frame's edge
+        elif kind < 0.28:  # a sign, a hat, a shoulder or the frame's edge
             angle = rng.integers(4) * np.pi / 2 + rng.normal(0, 0.3)
             outward = np.array([np.cos(angle), np.sin(angle)])
             size = height * rng.uniform(0.7, 2)
-            spot = at + outward * (size / 2 + height * rng.uniform(0.03, 0.3))
+            spot = at + outward * (size / 2 + height * rng.uniform(0.1, 0.35))
             patch = augment.occlude(rng, patch, spot, size, self.scenes, most_stretch=1)
         if rng.random() < 0.2:
             shade = np.zeros(patch.shape[:2], np.float32)

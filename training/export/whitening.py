@@ -15,25 +15,24 @@ from torch import Tensor
 from ..data.batches import pictures
 from ..networks.embedder import Staged
 
-MOST_PHOTOS = 14  # a person with more has no more weight
+# Of the mean variance. Without it, axes that these few people hardly vary along take over.
+FLOOR = 0.5
 
 
-def fit(vectors: Tensor, people: Sequence[str]) -> tuple[Tensor, Tensor]:
-    """The centre (D,) and the matrix (D, D) of `(vector - centre) @ matrix`."""
+def fit(vectors: Tensor, people: Sequence[str], weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre (D,) and the matrix (D, D) of `(vector - centre) @ matrix`. `weights` is (N,)."""
     who = torch.tensor(np.unique(people, return_inverse=True)[1])
     counts = who.bincount()
-    weights = (MOST_PHOTOS / counts[who, None]).clamp(max=1)
     means = vectors.new_zeros(len(counts), vectors.shape[1]).index_add(0, who, vectors)
     spread = vectors - (means / counts[:, None])[who]
-    variances, axes = torch.linalg.eigh(spread.T @ (spread * weights))
-    # Adding the mean keeps axes that these few people happen not to vary along from taking over.
-    gains = (variances / variances.mean() + 1).rsqrt()
+    variances, axes = torch.linalg.eigh(spread.T @ (spread * weights[:, None]))
+    gains = (variances / variances.mean() + FLOOR).rsqrt()
     # Of all such matrices, the symmetric one stays nearest the teacher, for a later --init.
-    return (vectors * weights).sum(0) / weights.sum(), axes * gains @ axes.T
+    return vectors.mean(0), axes * gains @ axes.T
 
 
 @torch.no_grad()
-def whitened(network: Staged, crops: np.ndarray, people: Sequence[str]) -> Staged:
+def whitened(network: Staged, crops: np.ndarray, people: Sequence[str], weights: Tensor) -> Staged:
     """A copy, fitted to uint8 (N, H, W, 3) crops. It is unchanged if too few share a person."""
     network = copy.deepcopy(network).eval()
     layers: Any = network.project
@@ -42,7 +41,7 @@ def whitened(network: Staged, crops: np.ndarray, people: Sequence[str]) -> Stage
         return network
     parts = torch.from_numpy(crops).to(linear.weight.device).split(64)
     vectors = torch.cat([network.features(pictures(part))[-1] for part in parts]).cpu()
-    centre, matrix = fit(vectors, people)
+    centre, matrix = fit(vectors, people, weights)
     network.cpu()
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
     linear.bias.copy_(((linear.bias - norm.running_mean) * gain + norm.bias - centre) @ matrix)

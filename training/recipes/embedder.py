@@ -23,13 +23,14 @@ from ..data.dataset import TrainingSet
 from ..data.face_samples import FaceSamples, as_in_inference
 from ..engine.recipe import Recipe, TrainSettings, Update
 from ..export.model_folder import export, placement
-from ..export.whitening import MOST_PHOTOS, whitened
+from ..export.whitening import whitened
 from ..networks.embedder import TEACHER_CROP, Embedder, SmallEmbedder, Staged
 from ..networks.layers import Reframe, head
 from ..recognisers import TeacherFeatures, embedder_of
 
 MAP_WEIGHTS = (0.3, 1.0, 1.0)  # at strides 4, 8 and 16
 LAST_MAP_WEIGHT = 0.1  # the share of those that is left at the end of the run
+MOST_PHOTOS, PROFILE_WEIGHT = 14, 4.0  # for whitening: of one person, and against other photos' 1
 
 
 class EmbedderRecipe(Recipe):
@@ -93,6 +94,11 @@ class EmbedderRecipe(Recipe):
             counts[photo.person] += 1
             if photo.person and counts[photo.person] <= MOST_PHOTOS:
                 named.append(photo)
+        named = [photo for photo in named if counts[photo.person] > 1]
+        profiles = torch.tensor(
+            [photo.collection.endswith("profile") for photo in named], dtype=torch.bool
+        )
+        weights = torch.where(profiles, PROFILE_WEIGHT, 1.0)
         crops = np.array([as_in_inference(photo, self.network.crop) for photo in named])
-        network = whitened(self.network, crops, [photo.person for photo in named])
+        network = whitened(self.network, crops, [photo.person for photo in named], weights)
         export(network, self.outputs, self.card, run)
