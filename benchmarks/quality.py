@@ -94,7 +94,7 @@ def embeddings(data: Path) -> None:
             auc = metrics.auc(pooled[:, k], truth)
             print(f"{name}, {kind}: accuracy {accuracy:.2%}, AUC {auc:.2%}")
         own = pooled[:, 0]
-        for cut in (0.25, 0.3, 0.35, 0.4):
+        for cut in (0.2, 0.25, 0.3, 0.4, 0.5):
             wrong = (~(own[~truth] <= cut)).mean(), (~(own[truth] > cut)).mean()
             print(f"{name}, at {cut}: false matches {wrong[0]:.2%}, missed matches {wrong[1]:.2%}")
 

@@ -270,6 +270,7 @@ class Pipeline:
             (sources, frontals), quality = self.embed(faces, generated.framed)
             if quality is None:
                 quality = self._builtin_embedder(faces).quality
+            assert quality is not None
         with self.timed("describe"):
             poses, visibility = self.geometry_of(faces, generated)
             sizes = faces.images.sizes[faces.image_index]
@@ -289,7 +290,7 @@ class Pipeline:
                 visibility.invented(sizes).tolist(),
             )
             identities = np.vecdot(sources, frontals).clip(-1, 1).tolist()
-            qualities = [None] * len(frames) if quality is None else quality.tolist()
+            qualities = quality.tolist()
             yaws, pitches, rolls = poses.T.tolist()
             return [
                 Face(

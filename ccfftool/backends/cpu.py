@@ -59,7 +59,9 @@ class CpuBackend(Backend):
         self._streams.append(stream)
 
     def load(self, model: Model) -> "CpuNetwork":
-        return self.compile(model.int8 if model.int8 and self._int8 else model.graph)
+        # At 7 bits a detector's landmarks move by a pixel or two, and every later stage follows.
+        quantized = self._int8 and (self._vnni or model.role != "detector")
+        return self.compile(model.int8 if model.int8 and quantized else model.graph)
 
     def compile(self, graph: Path) -> "CpuNetwork":
         compile = partial(self._core.compile_model, device_name="CPU", config=self._config)

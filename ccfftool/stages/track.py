@@ -10,7 +10,7 @@ from ..ops.detections import iou
 from ..results import Face, Result
 
 # A face joins a track if it is near it and somewhat alike, or anywhere and much alike.
-NEAR, SOMEWHAT_ALIKE, MUCH_ALIKE = 0.2, 0.25, 0.55
+NEAR, SOMEWHAT_ALIKE, MUCH_ALIKE = 0.2, 0.25, 0.6
 CUT = 0.15  # a frame that changes by this share of its contrast begins a new shot
 NOWHERE = np.array([-2e6, -2e6, -1e6, -1e6])  # a track's box after a cut: no face is near it
 GAP_SECONDS, GAP_FRAMES = 1.5, 2  # a track ends once it has been missing for longer than both

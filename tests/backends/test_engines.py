@@ -73,7 +73,7 @@ def test_a_torch_graph_can_be_fine_tuned():
     from ccfftool.models.torch_graph import TorchGraph
 
     module = TorchGraph(graphs.read(cards.find("embedder", "builtin").graph), trainable=True)
-    module(torch.rand(1, 3, 64, 64))[0].square().sum().backward()
+    sum(output.square().sum() for output in module(torch.rand(1, 3, 128, 128))).backward()
     assert sum(p.numel() for p in module.parameters() if p.grad.any()) > 2e6
 
 

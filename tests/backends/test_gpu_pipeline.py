@@ -53,7 +53,7 @@ def test_device_arrays_are_not_copied(on_host_memory, astronaut, frontalizer):
 
 def test_running_out_of_memory_shrinks_the_batch(on_host_memory, astronaut):
     (streams, cpu), photos = both(), [np.asarray(astronaut.rotate(n)) for n in range(6)]
-    streams.pipeline.backend.driver.largest = 1 << 19
+    streams.pipeline.backend.driver.largest = 1 << 20
     assert_alike(list(streams.results(photos)), list(cpu.results(photos)))
     assert streams.pipeline.backend.limits.faces < 4
     streams.pipeline.backend.driver.largest = 0

@@ -82,10 +82,11 @@ def test_an_embedder_that_tells_no_one_apart_is_refused(tmp_path):
         Frontalizer(Settings(embedder=graph))
 
 
-def test_an_onnx_embedder_gets_insightfaces_convention(tmp_path, astronaut, unchecked):
+def test_an_onnx_embedder_gets_insightfaces_convention(tmp_path, astronaut, clean, unchecked):
     image = np.asarray(astronaut)
     (face,) = Frontalizer(Settings(embedder=write_graph(tmp_path / "m.onnx", POOL))).faces(image)
     np.testing.assert_allclose(face.embedding, pooled(image, face, 127.5), atol=5e-3)
+    assert face.quality == pytest.approx(clean.quality, abs=0.01)
 
 
 def test_sface_is_fetched_once_and_gets_raw_rgb(publish, tmp_path, astronaut, unchecked):

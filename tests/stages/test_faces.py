@@ -6,9 +6,11 @@ import itertools
 import numpy as np
 import pytest
 from conftest import EXAMPLES
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 
 from ccfftool import Frontalizer, PhotoError, Settings
+from ccfftool.ops.kernels import ImageBatch
+from ccfftool.stages.faces import FaceBatch
 
 SAME = 0.7  # a cosine that only the same face reaches
 
@@ -70,7 +72,7 @@ def test_a_48_megapixel_photo(height, tmp_path, frontalizer, astronaut, clean):
     photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.jpg", quality=92, exif=exif)
     (face,) = frontalizer.faces(tmp_path)
     assert abs((face.landmarks - (3000, 1000)) / factor - clean.landmarks).mean() < 2
-    assert face.embedding @ clean.embedding > 0.8  # a frontal face may be mirrored either way
+    assert face.embedding @ clean.embedding > 0.9
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +141,17 @@ def test_a_pil_image_gives_what_its_file_does(frontalizer, astronaut, clean, tmp
 def test_another_type_is_named(given, kind, frontalizer):
     (result,) = frontalizer.results(given)
     assert result.error.endswith(f"a PIL image, not {kind}")
+
+
+@pytest.mark.parametrize("harm", ["blurred", "covered", "nearly black"])
+def test_a_poor_face_has_a_lower_quality(harm, frontalizer, astronaut, clean):
+    image = np.array(astronaut.filter(ImageFilter.GaussianBlur(4 if harm == "blurred" else 0)))
+    if harm == "covered":
+        image[85:135, 140:190] = 90
+    elif harm == "nearly black":
+        image //= 40
+    faces = FaceBatch(ImageBatch([image]), np.zeros(1, int), clean.landmarks[None])
+    assert 0 < frontalizer.pipeline.embed(faces).quality[0] < clean.quality - 0.05 < 1
 
 
 def test_people_differ(frontalizer, hopper, clean):
