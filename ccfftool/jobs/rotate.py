@@ -1,4 +1,4 @@
-"""`rotate`: each face at chosen angles, by the 3D profiler or a CCFF-GAN run's G_FN."""
+"""`rotate`: each face at chosen angles, by the 3D renderer or a CCFF-GAN run's G_FN."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -47,7 +47,7 @@ class Profiler:
             if not -SEEN_ENOUGH < mesh.pose[0] * side < abs(yaw) + 3:
                 image, mesh = front, Mesh(mesh.shape, np.zeros(3), mesh.shape[:, :2])
             subject = Subject.of(head, image, mesh, side < 0)
-            # Drawn large, then shrunk: the profiler takes one sample for each pixel.
+            # Drawn large, then shrunk: the renderer takes one sample for each pixel.
             large = VIEW.scaled(3)
             picture = subject.render(subject.framed(np.array([abs(yaw), 0, 0]), large), large.size)[
                 0

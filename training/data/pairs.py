@@ -108,7 +108,7 @@ class FacePairs:
         return self._flipped(shot) if mirror else shot
 
     def profiled(self, photo: Photo, mirror: bool, pose: np.ndarray) -> Shot:
-        left = bool(pose[0] < 0)  # the profiler turns heads to the right
+        left = bool(pose[0] < 0)  # the renderer turns heads to the right
         subject = Subject.of(self.head, photo.pixels, mesh_of(photo), mirror != left)
         pose = pose * [-1, 1, -1] if left else pose
         vertices = subject.framed(pose, self.template)
