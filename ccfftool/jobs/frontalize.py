@@ -85,7 +85,8 @@ def write_run(
             finally:
                 finished.set()
         else:
-            summary.total, summary.skipped, summary.passed_over = *survey, surveyed
+            summary.total, summary.skipped = survey.to_do, survey.done
+            summary.passed_over = surveyed
             if run.redo:
                 with staging.staged(run, facts) as new:
                     new.reconcile((i for i in walk() if i.source in run.redo), scratch=True)

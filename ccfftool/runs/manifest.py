@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import CcffError
@@ -75,6 +76,10 @@ def table_of(results: Sequence[tuple[Stamp, Result]], outputs: Sequence[str]) ->
             columns[key] = _lists(np.array([getattr(face, key) for face in faces])).take(rows)
     empty = {f.name: pa.nulls(len(result_index), f.type) for f in SCHEMA if f.name not in columns}
     return pa.table(columns | empty, SCHEMA)
+
+
+def is_from(rows: pa.Table, sources: set[str]) -> pa.BooleanArray:
+    return pa.array([name in sources for name in rows["source"].to_pylist()], pa.bool_())
 
 
 def vectors_of(faces: pa.Table) -> np.ndarray:
@@ -163,9 +168,7 @@ class Manifest:
         """The last part goes first, so that a video cut off half way still has its beginning."""
         for part in self._parts()[::-1]:
             names, videos = _read(part, ["source"])
-            keep = pa.array(
-                [name not in sources for name in names["source"].to_pylist()], pa.bool_()
-            )
+            keep = pc.invert(is_from(names, sources))
             others = {source: state for source, state in videos.items() if source not in sources}
             if not (keep.true_count or others):
                 part.unlink()

@@ -25,7 +25,7 @@ import pyarrow.compute as pc
 from ..layout import MANIFEST, PICTURES, RECORD, read_record
 from .folder import RunFolder, journaled
 from .locks import Shard, gate
-from .manifest import Manifest
+from .manifest import Manifest, is_from
 from .record import write_record
 from .stores import is_blocked, store_for
 
@@ -73,25 +73,21 @@ def keep_what_failed(run: RunFolder, staging: RunFolder, refresh: Refresh = lamb
     failed = {source for source in sources if now[source] < before[source]}
     staging.forget(failed)
     carry(run, staging, failed, lambda table: refresh(table.filter(table["output"].is_valid())))
-    staging.put_rows(_of(rows, failed), {})
+    staging.put_rows(rows.filter(is_from(rows, failed)), {})
 
 
 def carry(run: RunFolder, staging: RunFolder, sources: set[str], refresh: Refresh) -> None:
     """Stage these inputs' stored rows. Their views stay where they are."""
     for table in run.manifest.tables() if sources else ():
-        if len(rows := _of(table, sources)):
+        if len(rows := table.filter(is_from(table, sources))):
             staging.put_rows(refresh(rows), {})
-
-
-def _of(table: pa.Table, sources: set[str]) -> pa.Table:
-    return table.filter(pa.array([s in sources for s in table["source"].to_pylist()], pa.bool_()))
 
 
 def _reach(manifest: Manifest, sources: set[str]) -> Counter[str]:
     """How many pictures into each input its last face is."""
     reach = Counter[str]()
     for table in manifest.tables("source", "frame", "output"):
-        for row in _of(table, sources).to_pylist():
+        for row in table.filter(is_from(table, sources)).to_pylist():
             if row["output"]:
                 reach[row["source"]] = max(reach[row["source"]], (row["frame"] or 0) + 1)
     return reach
