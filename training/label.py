@@ -21,7 +21,7 @@ from .data.augment import T, cut
 from .data.dataset import SURE, Photo, TrainingSet, head_from, jpeg_of
 from .networks.embedder import TEACHER_CROP
 
-LONGEST_SIDE, LONGEST_SYNTHETIC = 700, 320
+LONGEST_SIDE = defaultdict(lambda: 700, synthetic=320, webfaces=500)
 SAME_PERSON = 0.45  # the identity teacher's cosine
 
 
@@ -92,11 +92,11 @@ def _chunks(items: list[T]) -> list[list[T]]:
 def _read(entry: corpus.Entry, detector: YuNetDetector, dense: meshes.DenseLandmarks) -> Labelled:
     image = cv2.imread(str(entry.path), cv2.IMREAD_COLOR_RGB)
     assert image is not None, entry.path
-    longest = LONGEST_SYNTHETIC if entry.collection == "synthetic" else LONGEST_SIDE
-    scale = min(1, longest / max(image.shape))
+    scale = min(1, LONGEST_SIDE[entry.collection] / max(image.shape))
     image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     scene = entry.collection in corpus.SCENES
-    _, faces = detector(ImageBatch([image]), np.array([24 if scene else max(image.shape) / 7]))
+    height = 24 if scene else max(image.shape) / (3 if entry.collection == "fairface" else 7)
+    _, faces = detector(ImageBatch([image]), np.array([height]))
     if entry.collection == "animals":  # YuNet takes many of their faces for people's
         faces = faces[faces.scores >= 0.89]
     seen = crop = None
@@ -107,10 +107,10 @@ def _read(entry: corpus.Entry, detector: YuNetDetector, dense: meshes.DenseLandm
             seen = dense(image, faces[0])
         if seen is not None:
             faces.landmarks[0] = landmarks_on(seen[:, :2])
-        if seen is not None or entry.person:
+        if seen is not None or entry.person or entry.collection == "fairface":
             faces.scores[0] = max(faces.scores[0], SURE)
-        if entry.collection in corpus.UNNAMED:
-            crop = cut(image, TEACHER_CROP.affines(faces[0].landmarks), TEACHER_CROP.size)
+    if len(faces) and entry.collection in corpus.UNNAMED:
+        crop = cut(image, TEACHER_CROP.affines(faces[0].landmarks), TEACHER_CROP.size)
     fiducials = np.loadtxt(entry.fiducials, delimiter=",") * scale if entry.fiducials else None
     photo = Photo(entry.collection, entry.person, entry.sitting, jpeg_of(image), faces)
     return Labelled(photo, seen, fiducials, crop)

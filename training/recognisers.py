@@ -1,6 +1,7 @@
 """Trained networks that serve in a loss: recognisers, the identity teacher and a ResNet-18."""
 
 import json
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -83,6 +84,39 @@ class Teacher(nn.Module):
         return self.graph((self.reframe(views, jitter) + 1) * 127.5)[0].float()
 
 
+def with_outputs(graph: Path, names: Iterable[str], expected: str) -> onnx.ModelProto:
+    """The graph, with these inner tensors as its first outputs."""
+    model = graphs.read(graph)
+    if lacking := {*names} - {name for node in model.graph.node for name in node.output}:
+        raise CcffError(f"{graph} is not {expected}: it lacks {', '.join(sorted(lacking))}")
+    for place, name in enumerate(names):
+        described = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        model.graph.output.insert(place, described)
+    return model
+
+
+class OnCpu:
+    """Runs a teacher on OpenVINO, whose depthwise convolutions are several times torch's speed."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = model
+
+    @cached_property
+    def _network(self) -> "CpuNetwork":
+        from ccfftool.backends.cpu import CpuBackend  # the GPU checks train without OpenVINO
+
+        with TemporaryDirectory() as scratch:
+            onnx.save(self._model, path := Path(scratch, cards.GRAPH))
+            return CpuBackend().compile(path)
+
+    def __call__(self, batch: Tensor) -> dict[str, Tensor]:
+        outputs = self._network(batch.contiguous().cpu().numpy()).values()
+        names = (output.name for output in self._model.graph.output)
+        return {
+            n: torch.from_numpy(x).to(batch.device) for n, x in zip(names, outputs, strict=True)
+        }
+
+
 class TeacherFeatures(nn.Module):
     """reid-retail-0095's last map at strides 4, 8 and 16, then its embedding, of its own crop."""
 
@@ -90,30 +124,22 @@ class TeacherFeatures(nn.Module):
 
     def __init__(self, graph: Path) -> None:
         super().__init__()
-        self._model = model = graphs.read(graph)
-        if not self.MAPS.keys() <= {name for node in model.graph.node for name in node.output}:
-            raise CcffError(f"{graph} is not reid-retail-0095: it lacks {', '.join(self.MAPS)}")
-        for place, name in enumerate(self.MAPS):
-            described = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-            model.graph.output.insert(place, described)
-        self.graph = TorchGraph(model)
-
-    @cached_property
-    def _on_cpu(self) -> "CpuNetwork":
-        """OpenVINO runs depthwise convolutions several times faster than torch does."""
-        from ccfftool.backends.cpu import CpuBackend  # the GPU checks train without OpenVINO
-
-        with TemporaryDirectory() as scratch:
-            onnx.save(self._model, path := Path(scratch, cards.GRAPH))
-            return CpuBackend().compile(path)
+        model = with_outputs(graph, self.MAPS, "reid-retail-0095")
+        self.graph, self._on_cpu = TorchGraph(model), OnCpu(model)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         """`pixels` is uint8 (N, 128, 128, 3)."""
         rgb = pixels.permute(0, 3, 1, 2).float()
         if not rgb.is_cuda:
-            return [torch.from_numpy(x) for x in self._on_cpu(rgb.contiguous().numpy()).values()]
+            return list(self._on_cpu(rgb).values())
         with torch.autocast("cuda", torch.float16):
             return self.graph(rgb)
+
+
+def standardized(features: Tensor) -> Tensor:
+    """A teacher's map, with each channel at zero mean and unit variance over the batch."""
+    features = features.float().contiguous(memory_format=torch.channels_last)
+    return F.batch_norm(features, None, None, training=True)
 
 
 class Perception(nn.Module):

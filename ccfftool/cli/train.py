@@ -68,7 +68,7 @@ def train(
         Option(help="recogniser.", show_default="resnet50"),
     ] = None,
     teacher: Annotated[
-        Path | None, Option(help="embedder, generator: the recogniser to learn from.")
+        Path | None, Option(help="detector: YuNet. embedder, generator: a recogniser.")
     ] = None,
     second_teacher: Annotated[Path | None, Option(help="generator: reid-retail-0095.onnx.")] = None,
     perceptual: Annotated[Path | None, Option(help="generator: a ResNet-18's weights.")] = None,

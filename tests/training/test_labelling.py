@@ -42,6 +42,9 @@ def photos(tmp_path):
         "london/neutral_front/001_03.jpg",
         "pointing/person12146+0+0.jpg",
         "celeba256/00001.jpg",
+        "fairface/fair_face/train/1.jpg",
+        "webfaces/pic00001.jpg",
+        "flickr8k/1.jpg",
         "celeba-people/celeb_1/1.jpg",
         "generated/images/female/white/1.jpg",
         *(f"{name}/1.jpg" for name in ("celeba", "aflw", "street", "bsds", "imagenet", "tpdne")),
@@ -52,6 +55,7 @@ def photos(tmp_path):
         "london/neutral_front/004_03.jpg",
         "pointing/person13146+0+0.jpg",
         "celeba256/00010.jpg",
+        "fairface/fair_face/val/1.jpg",
     ]
     for name in (*texts, *kept, *held_out):
         (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

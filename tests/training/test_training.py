@@ -28,8 +28,9 @@ from ccfftool.training.export.model_folder import OPTIONAL, load_weights
 from ccfftool.training.networks import generator
 from ccfftool.training.networks.detector import Detector
 from ccfftool.training.networks.flow import GENERATOR_CROP, Warp
-from ccfftool.training.recipes import RECIPES
+from ccfftool.training.recipes import RECIPES, detector
 from ccfftool.training.recognisers import embedder_of
+from ccfftool.training.yunet import YuNet
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +187,21 @@ def test_a_training_set_saves_as_it_loads(tmp_path):
             b.jpeg,
         )
         np.testing.assert_equal([a.faces.table, a.mesh], [b.faces.table, b.mesh])
+
+
+def test_the_detector_learns_from_yunet(shared, tmp_path, monkeypatch, astronaut, clean):
+    teacher = shared / "models/yunet_n_dynamic.onnx"
+    lesson = YuNet(teacher)(torch.tensor(np.array([astronaut.crop((0, 0, 256, 256)).reduce(2)])))
+    assert abs(lesson.centres[0, 0].numpy() * 2 - clean.box.reshape(2, 2).mean(0)).max() < 8
+    scores = detector._taught(torch.zeros(1, 16, 16), lesson)[0]
+    column, row = (lesson.centres[0, 0] // 8).int()
+    assert scores[row, column] > 0.8 and scores[0, 0] == 0 and (scores == -1).any()
+
+    monkeypatch.setattr(trainer, "finish", lambda *_: None)
+    settings = replace(settings_for("detector", tmp_path), teacher=teacher, steps=2)
+    trainer.train(RECIPES["detector"], settings, tmp_path / "run")
+    state = load_file(tmp_path / "run" / checkpoint.FILE)
+    assert all(state[f"state/adapters.{n}.weight"].any() for n in range(4))
 
 
 def test_detector_targets_decode_to_their_face():

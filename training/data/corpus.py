@@ -11,9 +11,10 @@ from ccfftool.evaluation.protocols import LFW_VALIDATION, LONDON_VALIDATION, POI
 
 CFP_LAST_TRAINING, POINTING_LAST_TRAINING = 300, 12
 FIRST_OBJECT = "n02666196"  # ImageNet's classes before this one are animals
-SCENES = ("street", "bsds", "imagenet", "animals")  # whole scenes; the other sets are portraits
+# Whole scenes. The other sets are portraits.
+SCENES = ("street", "bsds", "imagenet", "animals", "webfaces", "flickr8k")
 # These show well-known people without their names, so any photo may be of a validation person.
-UNNAMED = ("celeba", "celeba256", "celeba-people", "aflw")
+UNNAMED = ("celeba", "celeba256", "celeba-people", "aflw", "webfaces")
 MOST_PER_GROUP = 300  # of the generated portraits of one sex and ethnicity: 77% are labelled white
 
 
@@ -68,9 +69,11 @@ def training_photos(root: Path) -> Iterator[Entry]:
             yield Entry(path, f"pointing-{view}", person, person + match[2])
     for path in _photos(root / "imagenet"):
         yield Entry(path, "animals" if path.name < FIRST_OBJECT else "imagenet")
-    for collection in ("celeba", "aflw", "street", "bsds"):
+    for collection in ("celeba", "aflw", "street", "bsds", "webfaces", "flickr8k"):
         for path in _photos(root / collection):
             yield Entry(path, collection)
+    for path in _photos(root / "fairface/fair_face/train"):
+        yield Entry(path, "fairface")
     for path in _photos(root / "celeba256"):
         if not path.stem.endswith("0"):
             yield Entry(path, "celeba256")

@@ -73,8 +73,8 @@ class Photo:
 
     @property
     def pixels(self) -> np.ndarray:
-        """Scenes are large and few, so they stay decoded. Portraits would fill the memory."""
-        return self._kept if self.collection in SCENES else self.decode()
+        """Backdrops are large, few and much used, so they stay decoded."""
+        return self._kept if self.collection in SCENES and not len(self.faces) else self.decode()
 
     @cached_property
     def size(self) -> tuple[int, int]:

@@ -2,7 +2,8 @@
 
 There are too few real people to cover the space of faces, so some samples join parts of two faces
 of like pose. Some of the student's are spoiled, so that it learns to see through poor pictures,
-and to say when it cannot.
+and to say when it cannot. The student's crop is placed a little apart from the teacher's, so that
+it learns to ignore a detector's error.
 """
 
 from collections import defaultdict
@@ -22,9 +23,10 @@ from .augment import Rng, log_uniform, pick
 from .corpus import SCENES
 from .dataset import SURE, Photo, TrainingSet
 
-BLENDED, SOFTENED, SPOILED = 0.4, 0.12, 0.12  # shares of the samples
-# How often a face is drawn, by its band of yaw. Turned faces are rare in the photos.
-DRAWS = (1, 1, 1, 1, 2, 3, 4, 4, 4)
+BLENDED, SOFTENED, SPOILED = 0.45, 0.1, 0.08  # shares of the samples
+# How often a face is drawn, by its band of yaw. Profiles are rare in the photos and are the
+# slowest to be learnt, so they get half of the samples.
+DRAWS = (1, 1, 1, 2, 4, 6, 8, 8, 8)
 MOST_PHOTOS = 30  # of one person. Past this many, each is drawn only once
 _SIZE = TEACHER_CROP.size
 
@@ -56,19 +58,26 @@ class FaceSamples:
 
     def row(self, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
         """The teacher's crop and the student's, both uint8 (128, 128, 3)."""
-        number, jitter = pick(rng, self._drawn), _jitter(rng)
-        face = self._cut(number, jitter)
+        number, shared = pick(rng, self._drawn), _jitter(rng) @ _widening(rng)
+        jitters = shared, shared @ _jitter(rng)
+        crops = self._cut(number, jitters)
         if rng.random() < BLENDED:
-            other = self._cut(pick(rng, self._alike[self._bands[number]]), jitter)
-            other = cv2.transform(other, np.diag(_skin(face) / _skin(other)))
-            face = augment.blend(other, face, _region(int(rng.integers(9))))
+            others = self._cut(pick(rng, self._alike[self._bands[number]]), jitters)
+            tint, region = (
+                np.diag(_skin(crops[0]) / _skin(others[0])),
+                _region(int(rng.integers(9))),
+            )
+            crops = [
+                augment.blend(cv2.transform(other, tint), crop, region)
+                for crop, other in zip(crops, others, strict=True)
+            ]
         if rng.random() < 0.5:
-            face = cv2.flip(face, 1)
-        face = augment.recolour(face, augment.colours(rng, 0.5))
-        kind = rng.random()
+            crops = [cv2.flip(crop, 1) for crop in crops]
+        colours, kind = augment.colours(rng, 0.5), rng.random()
+        clean, shown = (augment.recolour(crop, colours) for crop in crops)
         if kind < SPOILED:
-            return face, self.spoiled(rng, face)
-        return face, augment.degrade(rng, face, 2.5) if kind < SPOILED + SOFTENED else face
+            return clean, self.spoiled(rng, shown)
+        return clean, augment.degrade(rng, shown, 2.5) if kind < SPOILED + SOFTENED else shown
 
     def spoiled(self, rng: Rng, face: np.ndarray) -> np.ndarray:
         """Small, out of focus, shaken, dark or covered: from a little, to past recognition."""
@@ -86,8 +95,9 @@ class FaceSamples:
                 face = augment.occlude(rng, face, at, rng.uniform(25, 85), self._scenes)
         return augment.degrade(rng, face, 2)
 
-    def _cut(self, number: int, jitter: np.ndarray) -> np.ndarray:
-        return augment.cut(self.photos[number].pixels, self._affines[number] @ jitter, _SIZE)
+    def _cut(self, number: int, jitters: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+        pixels = self.photos[number].pixels
+        return [augment.cut(pixels, self._affines[number] @ jitter, _SIZE) for jitter in jitters]
 
 
 def as_in_inference(photo: Photo, crop: geometry.Template) -> np.ndarray:
@@ -95,12 +105,17 @@ def as_in_inference(photo: Photo, crop: geometry.Template) -> np.ndarray:
 
 
 def _jitter(rng: Rng) -> np.ndarray:
-    """A 3x3 map for a detector's error. Wider and narrower faces are other people too."""
+    """A 3x3 map for a detector's error."""
     centre = np.array([64.0, 80.0])
-    zoom, width, angle = rng.normal(0, (0.03, 0.035, 0.03))
-    moved = augment.placed(centre + rng.normal(0, 1.5, 2), centre, np.exp(zoom), angle, False)
-    widened = [[np.exp(width), 0, 64 * (1 - np.exp(width))], [0, 1, 0], [0, 0, 1]]
-    return np.vstack([moved, [0, 0, 1]]) @ widened
+    zoom, angle = rng.normal(0, 0.02, 2)
+    moved = augment.placed(centre + rng.normal(0, 1, 2), centre, np.exp(zoom), angle, False)
+    return np.vstack([moved, [0, 0, 1]])
+
+
+def _widening(rng: Rng) -> np.ndarray:
+    """Wider and narrower faces are other people too."""
+    width = np.exp(rng.normal(0, 0.035))
+    return np.array([[width, 0, 64 * (1 - width)], [0, 1, 0], [0, 0, 1]])
 
 
 def _skin(face: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ The photos are mostly clear portraits, and the faces that get missed are covered
 turned. So most of what is here makes a face harder, and does the same to things that are not faces.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ WHOLE_HEADS = (
     "celeba",
     "celeba-people",
 )  # their profiles show hair
+ALIKE = ("street", "webfaces")  # many scenes of few kinds
 NO_FACES = Detections.joined([])
 Patch = tuple[np.ndarray, Detections]  # uint8 (side, side, 3), and its faces
 
@@ -42,12 +44,13 @@ class SceneSamples:
         self.scenes = [p for p in data.photos if p.collection in SCENES]
         if not self.scenes:
             raise CcffError("this recipe needs the built-in models' set: see docs/training.md")
-        faces = [p for p in data.photos if len(p.faces) and p.faces.scores[0] >= SURE]
+        self.backdrops = [p for p in self.scenes if not len(p.faces)] or self.scenes
+        faces = [one for photo in data.photos for one in _each_face(photo)]
         turns = geometry.nose_offset(Detections.joined(p.faces[0] for p in faces).landmarks)
         profiles = [p for p, turn in zip(faces, turns, strict=True) if abs(turn) > 0.33]
         wild = [p for p in faces if p.collection in ("aflw", *SCENES)]
         # Profiles and unposed faces are rare in the photos, and are the ones that get missed.
-        self.portraits = faces + profiles * 2 + wild * 3
+        self.portraits = faces + profiles * 2 + wild * 2
         self.heads = [p for p in profiles if p.collection in WHOLE_HEADS] or faces
         self.heads += [p for p in faces if p.collection == "london-profile"] * 2
         self.photos = self.scenes + faces
@@ -56,7 +59,8 @@ class SceneSamples:
     def row(self, rng: Rng, side: int, spot: Spot | None = None) -> Samples:
         """A picture, its target, and its spot, whose number is -1 if it is not worth mining."""
         kind, close = 1 if spot else rng.random(), side == REFINE_SIDE
-        if kind < (0.13 if close else 0.05):
+        trap = kind < (0.1 if close else 0.04)
+        if trap:
             patch, faces = self._back_of_head(rng, side), NO_FACES
         elif kind < (0.64 if close else 0.22):
             patch, faces = self._portrait(rng, side)
@@ -73,18 +77,19 @@ class SceneSamples:
                 rng, side
             )
             patch, faces = self._shown(spot, side)
+            trap = self.photos[spot.photo].collection == "animals"
             if not len(faces) and rng.random() < 0.15:
                 patch = self._hardened(rng, patch, np.full(2, side / 2), log_uniform(rng, 16, 60))
         patch = _photographed(rng, patch, faces.sizes.max(1).min(initial=48))
         faces.scores[[_is_blank(patch, face) for face in faces]] = 0
-        return patch, encode(faces, side), np.append(*(spot or (-1, np.zeros(6))))
+        return patch, encode(faces, side, trap), np.append(*(spot or (-1, np.zeros(6))))
 
     def _shown(self, spot: Spot, side: int) -> Patch:
         return _view(self.photos[spot.photo], spot.affine, side)
 
     def _scene_spot(self, rng: Rng, side: int) -> Spot:
         number = int(rng.integers(len(self.scenes)))
-        while self.scenes[number].collection == "street" and rng.random() < 0.5:  # all much alike
+        while self.scenes[number].collection in ALIKE and rng.random() < 0.6:
             number = int(rng.integers(len(self.scenes)))
         size = np.array(self.scenes[number].pixels.shape[1::-1])
         if rng.random() < 0.25:  # the whole scene, as the top of the pyramid sees it
@@ -118,7 +123,9 @@ class SceneSamples:
         if beyond > 0.45:
             inside = augment.inside(photo.size, affine, (side, side))
             inside = cv2.blur(inside, (int(height * rng.uniform(0.1, 0.7)) + 1,) * 2)
-            patch = augment.blend(patch, augment.backdrop(rng, self.scenes, (side, side)), inside)
+            patch = augment.blend(
+                patch, augment.backdrop(rng, self.backdrops, (side, side)), inside
+            )
         patch = self._hardened(rng, patch, at, height)
         if rng.random() < 0.15:  # someone stands in front
             beside = at + height * rng.uniform((0.6, 0), (1.1, 0.9)) * [pick(rng, (-1, 1)), 1]
@@ -127,7 +134,7 @@ class SceneSamples:
 
     def _back_of_head(self, rng: Rng, side: int) -> np.ndarray:
         at, height, angle = _framing(rng, side)
-        patch = augment.backdrop(rng, self.scenes, (side, side))
+        patch = augment.backdrop(rng, self.backdrops, (side, side))
         height *= rng.uniform(0.9, 1.5)
         reach = int(height * rng.uniform(0.8, 1.6))
         _stamp(patch, self._rear(rng, reach, height, angle), at.astype(int) - reach)
@@ -160,13 +167,13 @@ class SceneSamples:
             for _ in range(rng.integers(1, 3)):
                 spot = at + rng.uniform((-0.45, -0.5), (0.45, 0.5)) * height
                 size = height * rng.uniform(0.25, 0.55)
-                patch = augment.occlude(rng, patch, spot, size, self.scenes)
+                patch = augment.occlude(rng, patch, spot, size, self.backdrops)
         elif kind < 0.28:  # a sign, a hat, a shoulder or the frame's edge
             angle = rng.integers(4) * np.pi / 2 + rng.normal(0, 0.3)
             outward = np.array([np.cos(angle), np.sin(angle)])
             size = height * rng.uniform(0.7, 2)
             spot = at + outward * (size / 2 + height * rng.uniform(0.1, 0.35))
-            patch = augment.occlude(rng, patch, spot, size, self.scenes, most_stretch=1)
+            patch = augment.occlude(rng, patch, spot, size, self.backdrops, most_stretch=1)
         if rng.random() < 0.2:
             shade = np.zeros(patch.shape[:2], np.float32)
             centre = (at + rng.normal(0, 0.3, 2) * height).astype(int).tolist()
@@ -187,7 +194,7 @@ class SceneSamples:
             return faces
         middle, added = np.full(2, reach), NO_FACES
         if kind < 0.1:  # so that a pasted edge does not give a face away
-            piece = augment.backdrop(rng, self.scenes, (2 * reach,) * 2)
+            piece = augment.backdrop(rng, self.backdrops, (2 * reach,) * 2)
         elif kind < 0.2:
             piece = self._rear(rng, reach, height, _angle(rng))
         else:
@@ -198,6 +205,13 @@ class SceneSamples:
             added = added.scaled(1, at - reach)
         _stamp(patch, self._hardened(rng, piece, middle, height), at - reach)
         return Detections.joined([faces, added])
+
+
+def _each_face(photo: Photo) -> list[Photo]:
+    """A portrait for its main face, and a scene once for each of its faces, with that one first."""
+    faces, count = photo.faces, len(photo.faces)
+    sure = np.flatnonzero(faces.scores[: count if photo.collection in SCENES else 1] >= SURE)
+    return [replace(photo, faces=faces[np.roll(range(count), -n)]) if n else photo for n in sure]
 
 
 def _photographed(rng: Rng, patch: np.ndarray, smallest_face: float) -> np.ndarray:
@@ -281,15 +295,17 @@ def _stamp(patch: np.ndarray, piece: np.ndarray, corner: np.ndarray) -> None:
         )
 
 
-def encode(faces: Detections, side: int) -> np.ndarray:
-    """The inverse of `kernels.decode_boxes`, as (rows, columns, 16).
+def encode(faces: Detections, side: int, trap: bool = False) -> np.ndarray:
+    """The inverse of `kernels.decode_boxes`, as (rows, columns, 17).
 
     Channel 0 is 1 on a face, 0 off it and -1 where either answer will do. Channel 15 shares a
-    weight of 1 among each face's cells.
+    weight of 1 among each face's cells. Channel 16 marks a trap: a patch that shows what YuNet
+    takes for a face, such as the back of a head.
     """
     axis = (np.arange(side // STRIDE) + 0.5) * STRIDE
     cells = np.stack(np.meshgrid(axis, axis), -1)
-    target = np.zeros((*cells.shape[:2], 16), np.float32)
+    target = np.zeros((*cells.shape[:2], 17), np.float32)
+    target[..., 16] = trap
     for face in faces:
         centre, size = face.centres, face.sizes
         unit, distance = size.max(), abs(cells - centre).max(-1)

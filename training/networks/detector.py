@@ -15,6 +15,12 @@ class Detector(nn.Module):
         self.merge = Merge(96, 48)
         self.head = head(48, 15)
 
-    def forward(self, rgb: Tensor) -> Tensor:
+    def features(self, rgb: Tensor) -> list[Tensor]:
+        """The maps at strides 8 and 16, the two merged, and then the grid."""
         fine = self.fine(rgb)
-        return self.head(self.merge(self.coarse(fine), fine))
+        coarse = self.coarse(fine)
+        merged = self.merge(coarse, fine)
+        return [fine, coarse, merged, self.head(merged)]
+
+    def forward(self, rgb: Tensor) -> Tensor:
+        return self.features(rgb)[-1]

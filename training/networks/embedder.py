@@ -41,7 +41,7 @@ class Embedder(Staged):
     def __init__(self) -> None:
         fine, middle, coarse = self.widths
         stem = nn.Sequential(_Standardize(), conv(3, fine, 4, 7), Residual(fine))
-        weigh_places = nn.Conv2d(512, 512, 8, groups=512, bias=False)
+        weigh_places = _WeighPlaces(512, 512, 8, groups=512, bias=False)
         super().__init__(
             [stem, stage(fine, middle, 3), stage(middle, coarse, 3), conv(coarse, 512, 1, 1)],
             nn.Sequential(weigh_places, nn.Flatten(), nn.Linear(512, 256), nn.BatchNorm1d(256)),
@@ -70,6 +70,15 @@ class SmallEmbedder(Staged):
             [stage(3, 32, 1), stage(32, 64, 2), stage(64, 128, 2), stage(128, 192, 1)],
             nn.Sequential(nn.Flatten(), nn.Linear(192 * 16, 256), nn.BatchNorm1d(256)),
         )
+
+
+class _WeighPlaces(nn.Conv2d):
+    """A depthwise convolution over the whole map. torch's own has a slow gradient on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return super().forward(input)
+        return (input * self.weight.transpose(0, 1).to(input.dtype)).sum((2, 3), keepdim=True)
 
 
 class _Standardize(nn.Module):

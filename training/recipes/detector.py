@@ -1,33 +1,43 @@
-"""The detector learns YuNet's faces, in their own photos and pasted over scenes."""
+"""The detector learns YuNet's faces, in their own photos and pasted over scenes.
+
+With `--teacher`, YuNet also sees each patch. The detector learns its feature maps, and its scores
+wherever the set's labels are silent.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ccfftool.ops import geometry
 from ccfftool.stages.detect import STRIDE
 
+from .. import yunet
 from ..data import batches
 from ..data.augment import Rng, pick
 from ..data.batches import Batch, Samples, stacked
 from ..data.dataset import TrainingSet
-from ..data.scene_samples import REFINE_SIDE, SceneSamples, hard_spot
+from ..data.scene_samples import LARGEST, REFINE_SIDE, SceneSamples, hard_spot
 from ..engine.recipe import Recipe, TrainSettings, Update
 from ..networks.detector import Detector
+from ..networks.layers import head
+from ..recognisers import standardized
 
 PRIOR = -4.0  # the untrained logit: most cells hold no face
 HARD_POOL = 4096
 # Each patch size has its own batch statistics, and inference has only their mean. From this step
 # on the network trains with that mean too.
 FIXED_NORMS_FROM = 5500
+MAP_WEIGHT, LAST_MAP_WEIGHT = 1.0, 0.2
+DOUBT, CERTAINTY = 0.35, 0.9  # the teacher's scores that stand for 0 and for 1
 
 
 class DetectorRecipe(Recipe):
     steps, batch = 32_000, 48  # the batch counts patches of 96 px
     outputs, replayable = ("grid",), False
+    network: Detector
     hard: Tensor  # false alarms: photo, x, y, and the scale and angle of their refinement's crop
     mined: Tensor
 
@@ -41,6 +51,10 @@ class DetectorRecipe(Recipe):
         self.register_buffer("hard", torch.zeros(HARD_POOL, 5, dtype=torch.float64))
         self.register_buffer("mined", torch.tensor(0))
         self.scenes = SceneSamples(data)
+        self.teacher = settings.teacher and yunet.YuNet(settings.teacher)
+        if self.teacher:
+            self.rates["adapters"] = self.rates["network"]
+            self.adapters = nn.ModuleList(head(w, yunet.CHANNELS, 1) for w in (48, 96, 48, 96))
 
     def samples(self, rng: Rng, rows: int) -> Samples:
         side = pick(rng, (32, 64, 96, 96, 96, 128, 128, 160))
@@ -56,16 +70,28 @@ class DetectorRecipe(Recipe):
             for new, old in zip(batch, hard, strict=True)
         )
         self.inputs, count = batches.relit(batches.pictures(patches), 0.5), len(patches)
-        grid = self.network(self.inputs).float().permute(0, 2, 3, 1)
+        fine, coarse, merged, grid = self.network.features(self.inputs)
+        grid = grid.float().permute(0, 2, 3, 1)
 
-        label, weight = target[..., 0], target[..., 15]
-        logit, positive = grid[..., 0], (label == 1).float()
-        miss = (logit.sigmoid() - positive).abs()
-        focal = F.binary_cross_entropy_with_logits(logit, positive, reduction="none") * miss**2
+        label, weight, losses = target[..., 0], target[..., 15], {}
+        if self.teacher:
+            lesson = self.teacher(patches)
+            label = torch.where(
+                (label == 1) | (target[..., 16] == 1), label, _taught(label, lesson)
+            )
+            pairs = zip(self.adapters, (fine, coarse, merged, coarse), lesson.maps, strict=True)
+            errors = [
+                F.mse_loss(a(ours).float(), standardized(theirs)) for a, ours, theirs in pairs
+            ]
+            fade = max(LAST_MAP_WEIGHT, MAP_WEIGHT * (1 - step / self.steps))
+            losses["maps"] = fade * torch.stack(errors).sum()
+        logit, wanted = grid[..., 0], label.clamp(min=0)
+        miss = logit.sigmoid() - wanted
+        focal = F.binary_cross_entropy_with_logits(logit, wanted, reduction="none") * miss**2
         error = (grid[..., 1:] - target[..., 1:15]).abs() * weight[..., None]
-        self._mine(*(x.detach().cpu().numpy() for x in (miss * (label == 0), grid, spots)))
-        yield "network", {
-            "score": (focal * (label >= 0) * (1 - positive + 4 * weight)).sum() / count,
+        self._mine(*(x.detach().cpu().numpy() for x in (miss * (label >= 0), grid, spots)))
+        yield tuple(self.rates), losses | {
+            "score": (focal * (label >= 0) * torch.where(weight > 0, 4 * weight, 1)).sum() / count,
             "box": error[..., :4].sum() / count,
             "landmarks": error[..., 4:].sum() * 2 / count,
         }  # fmt: skip
@@ -102,3 +128,16 @@ class DetectorRecipe(Recipe):
             for number, x, y, scale, angle in self.hard[rng.integers(held, size=count)].tolist()
         ]
         return stacked(self.scenes.row(rng, side, spot) for spot in spots)
+
+
+def _taught(label: Tensor, lesson: yunet.Lesson) -> Tensor:
+    """Each cell's score by the teacher, or -1 where it lies beside a face."""
+    axis = (torch.arange(label.shape[1], device=label.device) + 0.5) * STRIDE
+    cells = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1)
+    distance = (cells[:, :, None] - lesson.centres[:, None, None]).abs().amax(-1)
+    sizes = lesson.sizes[:, None, None]
+    scores = ((lesson.scores - DOUBT) / (CERTAINTY - DOUBT)).clamp(0, 1)[:, None, None]
+    scores = scores * (sizes <= 1.5 * LARGEST)
+    on = (scores * (distance <= (0.17 * sizes).clamp(min=0.6 * STRIDE))).amax(-1)
+    beside = (scores * (distance < (0.4 * sizes).clamp(min=STRIDE))).amax(-1)
+    return torch.where((label < 0) | (beside > on + 0.2), -1, on)

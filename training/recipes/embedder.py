@@ -26,7 +26,7 @@ from ..export.model_folder import export, placement
 from ..export.whitening import whitened
 from ..networks.embedder import TEACHER_CROP, Embedder, SmallEmbedder, Staged
 from ..networks.layers import Reframe, head
-from ..recognisers import TeacherFeatures, embedder_of
+from ..recognisers import TeacherFeatures, embedder_of, standardized
 
 MAP_WEIGHTS = (0.3, 1.0, 1.0)  # at strides 4, 8 and 16
 LAST_MAP_WEIGHT = 0.1  # the share of those that is left at the end of the run
@@ -61,8 +61,7 @@ class EmbedderRecipe(Recipe):
     def labelled(self, batch: Batch) -> Batch:
         clean, shown = batch
         *maps, embedding = self.teacher(clean)
-        maps = [x.float().contiguous(memory_format=torch.channels_last) for x in maps]
-        return shown, embedding.float(), *(F.batch_norm(x, None, None, training=True) for x in maps)
+        return shown, embedding.float(), *map(standardized, maps)
 
     def updates(self, batch: Batch, step: int) -> Iterator[Update]:
         shown, embedding, *maps = batch
