@@ -2,15 +2,19 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from . import batching, scheduling
 from .backends.choice import BackendName
 from .errors import CcffError
+from .media.frames import End, unrolled
 from .media.inputs import Item
 from .pipeline import Pipeline
 from .results import Settings
+from .stages.steady import LEAD_IN
 from .workers import can_travel
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -27,22 +31,46 @@ class Worker:
     def __init__(self, settings: Settings, backend: BackendName, digests: dict[str, str]) -> None:
         self._opening = settings, backend, digests
         self._pipeline: Pipeline | None = None
+        self._video: tuple[Item, int] | None = None  # the one that is open, and its next frame
+        self._batches: Iterator[list[Item]] = iter(())
 
     def ready(self) -> None:
         """Returns once the cluster has found this worker a place."""
 
     def do(self, work: Callable[[Pipeline, list[Item]], T], items: list[Item]) -> T:
+        with (pipeline := self._opened()).backend.undisturbed():
+            return work(pipeline, items)
+
+    def go_on(
+        self, work: Callable[[Pipeline, list[Item]], T], video: Item, start: int
+    ) -> tuple[T, int | None]:
+        """Work on a video's batch from frame `start`. Also gives the next start, if any."""
+        pipeline = self._opened()
+        if self._video != (video, start):
+            frames = unrolled([video], pipeline.settings.every, {video.source: start}, LEAD_IN)
+            self._batches = batching.batches(pipeline, frames)
+        self._video = None
+        with pipeline.backend.undisturbed():
+            batch = next(self._batches)
+            done = work(pipeline, batch)
+        if isinstance(last := batch[-1].content, End):
+            return done, None
+        self._video = video, last.number + 1
+        return done, last.number + 1
+
+    def _opened(self) -> Pipeline:
         if self._pipeline is None:
             settings, backend, digests = self._opening
             pipeline = Pipeline.open(settings, backend, workers=1, devices=None)
             if pipeline.digests() != digests:
                 raise CcffError("a Ray worker has other models than this machine")
             self._pipeline = pipeline
-        with self._pipeline.backend.undisturbed():
-            return work(self._pipeline, items)
+        return self._pipeline
 
 
 class RayPool:
+    takes_videos = True
+
     def __init__(self, pipeline: Pipeline, backend: BackendName, most: int | None) -> None:
         try:
             ray.init(
@@ -90,10 +118,54 @@ class RayPool:
             return work(self._pipeline, items)
         worker = self._idle.get()
         try:
-            return ray.get(worker.do.remote(work, items))
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from None
-        except ray.exceptions.RayError as error:
-            raise CcffError(f"a Ray worker failed: {error}. The same command resumes") from error
+            return _result(worker.do.remote(work, items))
         finally:
             self._idle.put(worker)
+
+    def videos(
+        self,
+        work: Callable[[Pipeline, list[Item]], T],
+        items: list[Item],
+        starts: Mapping[str, int],
+    ) -> Generator[T, None, None] | None:
+        # A worker gives its video one core, and this machine would give it all of them.
+        if len(items) < min(self.size, scheduling.cores()):
+            return None
+        return self._spread(work, deque(items), starts)
+
+    def _spread(
+        self,
+        work: Callable[[Pipeline, list[Item]], T],
+        left: deque[Item],
+        starts: Mapping[str, int],
+    ) -> Generator[T, None, None]:
+        """Each worker keeps one video open. Each video's batches come in order."""
+        running: dict[Any, tuple[Any, Item]] = {}
+
+        def ask(worker: Any, video: Item, start: int) -> None:
+            running[worker.go_on.remote(work, video, start)] = worker, video
+
+        try:
+            while left or running:
+                while left and not (running and self._idle.empty()):
+                    ask(self._idle.get(), video := left.popleft(), starts.get(video.source, 0))
+                (ready,), _ = ray.wait(list(running))
+                done, start = _result(ready)
+                worker, video = running.pop(ready)
+                if start is None:
+                    self._idle.put(worker)
+                else:
+                    ask(worker, video, start)
+                yield done
+        finally:
+            for worker, _ in running.values():
+                self._idle.put(worker)
+
+
+def _result(task: Any) -> Any:
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    except ray.exceptions.RayError as error:
+        raise CcffError(f"a Ray worker failed: {error}. The same command resumes") from error

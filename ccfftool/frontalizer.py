@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -10,13 +11,14 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 from PIL import Image
 
-from . import scheduling
+from . import batching, scheduling
 from .backends.choice import BackendName
 from .errors import PhotoError, needs
 from .files import PathLike
 from .media import decoding, inputs
 from .media.archives import ARCHIVES
-from .media.frames import End, Frame, unrolled
+from .media.boxes import Boxes
+from .media.frames import in_video, unrolled
 from .media.inputs import PHOTOS, VIDEOS, Item, Walker
 from .pipeline import Pipeline
 from .results import Face, Result, Settings
@@ -49,6 +51,7 @@ class Frontalizer:
         if devices is not None and ray:
             raise ValueError("devices is not for Ray, which gives each worker its GPU")
         self.settings = settings or Settings()
+        self._boxes = None if self.settings.boxes is None else Boxes(self.settings.boxes)
         self.workers = workers or scheduling.cores()
         self.pipeline = Pipeline.open(
             self.settings, "cpu" if ray else backend, self.workers, devices
@@ -68,6 +71,12 @@ class Frontalizer:
     def digests(self) -> dict[str, str]:
         return self.pipeline.digests()
 
+    def boxes_digest(self) -> str | None:
+        return self._boxes.digest if self._boxes else None
+
+    def with_boxes(self, items: Iterable[Item], all_wanted: bool = False) -> Iterable[Item]:
+        return self._boxes.attached(items, all_wanted) if self._boxes else items
+
     def faces(self, photos: Input | Iterable[Input]) -> Iterator[Face]:
         """Every face, lazily and in order. Raises PhotoError at an input that cannot be read."""
         for result in self.results(photos):
@@ -81,30 +90,33 @@ class Frontalizer:
         Inputs are files, folders, arrays or PIL images. A video ends with a result that has no
         frame, if there is an error or a track's best face left to give.
         """
-        tracker, items = Tracker(), unrolled(self._items(photos), self.settings.every, {})
-        for result, in_video in chain.from_iterable(self.map_batches(items, _results)):
-            if in_video:
-                tracker, result = tracker.after(result, self.settings.best_per_track)
-            if not in_video or result.frame is not None or result.faces or result.error:
+        tracker = Tracker()
+        items = unrolled(self.with_boxes(self._items(photos)), self.settings.every, {})
+        for result, filmed in chain.from_iterable(self.map_batches(items, _results)):
+            if filmed:
+                tracker, result = tracker.after(result, self.settings)
+            if not filmed or result.frame is not None or result.status != "no_face":
                 yield result
+            if result.frame is None:
+                tracker = Tracker()
 
     def map_batches(
         self, items: Iterable[Item], work: Callable[[Pipeline, list[Item]], T], here: bool = False
     ) -> Generator[T, None, None]:
         """What `work` makes of each batch, in order. Unless `here`, a helper may run it."""
-        backend = self.pipeline.backend
+        threads = ThreadPoolExecutor(self.pool.size, "ccfftool")
 
-        def weight(item: Item) -> float:
-            size = item.stamp[0]
-            if isinstance(frame := item.content, Frame):
-                size = 3 * frame.decoded.width * frame.decoded.height
-            return max(1 / backend.limits.photos, size / backend.limits.pixel_bytes)
+        def mapped(do: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:
+            waiting = self.pipeline.backend.undisturbed
+            return scheduling.ordered_map(do, jobs, self.pool.size, waiting, threads)
 
         def do(job: tuple[int, list[Item]]) -> T:
             return work(self.pipeline, job[1]) if here else self.pool.do(work, *job)
 
-        jobs = enumerate(scheduling.batches(items, weight))
-        return scheduling.ordered_map(do, jobs, self.pool.size, backend.undisturbed)
+        try:
+            yield from mapped(do, enumerate(batching.batches(self.pipeline, items, mapped)))
+        finally:
+            threads.shutdown(cancel_futures=True)
 
     def _items(self, photos: Input | Iterable[Input]) -> Iterator[Item]:
         if hasattr(photos, "__cuda_array_interface__"):
@@ -141,6 +153,4 @@ class Frontalizer:
 
 
 def _results(pipeline: Pipeline, items: list[Item]) -> list[tuple[Result, bool]]:
-    return list(
-        zip(pipeline(items), [isinstance(item.content, Frame | End) for item in items], strict=True)
-    )
+    return list(zip(pipeline(items), map(in_video, items), strict=True))

@@ -10,6 +10,7 @@ MANIFEST, RECORD, REPORT = "manifest", "run.json", "report.html"
 REPORT_FRAMES = ".ccfftool.frames.json"  # pictures of the video frames that the report shows
 PICTURES = {VIEWS: "", MASKS: "masks", CLIPS: "video_out"}  # each, with the setting that fills it
 ROTATED = ".ccfftool.rotated"  # marks a folder that `rotate` wrote
+PEOPLE, GROUPED = "people", ".ccfftool.people"  # the folder that `people` writes, and its mark
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -27,7 +28,7 @@ def is_run_file(entry: os.DirEntry[str]) -> bool:
 
 
 def holds_views(folder: Path) -> bool:
-    if os.path.lexists(folder / ROTATED):
+    if os.path.lexists(folder / ROTATED) or os.path.lexists(folder / GROUPED):
         return True
     if folder.name not in PICTURES or not (record := read_record(folder.parent)):
         return False

@@ -22,15 +22,16 @@ from .errors import Unsupported, cause_of
 from .media import decoding
 from .media.archives import Member
 from .media.decoding import Picture
-from .media.frames import End, Frame
+from .media.frames import End, Frame, Scan
 from .media.inputs import Item
 from .models import cards
 from .models.cards import Model, Role
 from .ops.detections import Detections
+from .ops.framings import FRAMINGS
 from .ops.geometry import VIEW
 from .ops.kernels import ImageBatch, Size
 from .ops.streams import Stream
-from .results import Face, Result, Settings
+from .results import NONE, Face, Result, Settings
 from .stages.detect import load_detector
 from .stages.embed import Embedder
 from .stages.faces import FaceBatch
@@ -64,6 +65,18 @@ class Located:
     numbers: list[int]  # within its picture
     items: list[Item]
     pictures: list[Picture]
+    steady: FaceBatch  # the same faces, as they are aligned for their views. A video's differ
+
+
+class _Found(NamedTuple):
+    """In pixels of the sources, in the order of their images."""
+
+    image_index: np.ndarray
+    detections: Detections
+    steady: np.ndarray  # (N, 5, 2)
+
+    def part(self, which: np.ndarray | slice) -> "_Found":
+        return _Found(self.image_index[which], self.detections[which], self.steady[which])
 
 
 Describe = Callable[[Located], Sequence[T]]  # makes one thing of each face
@@ -77,7 +90,8 @@ class FaceGeometry(NamedTuple):
 class Pipeline:
     def __init__(self, settings: Settings, chosen: dict[Role, Model], backend: Backend) -> None:
         self.settings, self.models, self.backend = settings, chosen, backend
-        self._clock = threading.local()
+        self._clock, self._framing = threading.local(), FRAMINGS[settings.template]
+        self._sharp_height = VIEW_HEIGHT * max(1, self._framing.zoom(settings.size))
         generator, embedder = cards.find("generator", "builtin"), cards.find("embedder", "builtin")
         # Compiling is most of the start-up.
         with ThreadPoolExecutor(scheduling.cores()) as pool:
@@ -125,17 +139,40 @@ class Pipeline:
         results = []
         for outcome in self.run(items, self._frontalize):
             frame = _frame_of(outcome.item)
+            # A video's faces are all tracked before any is left out.
+            kept = [face for face in outcome.faces if frame or self.settings.keeps(face)]
             results.append(
                 Result(
                     source=outcome.item.source,
-                    faces=tuple(outcome.faces),
+                    faces=tuple(kept),
                     error=outcome.error,
                     frame=frame.number if frame else None,
                     time=frame.time if frame else None,
                     glimpse=outcome.glimpse,
+                    left_out=len(outcome.faces) - len(kept),
                 )
             )
         return results
+
+    def scan(self, items: list[Item]) -> list[Item]:
+        """Find a batch of frames' faces, and do no more."""
+
+        def describe(located: Located) -> list[tuple[Picture, Detections]]:
+            return list(zip(located.pictures, located.detections, strict=True))
+
+        scanned = []
+        for outcome in self.run(items, describe):
+            item, faces = outcome.item, outcome.faces
+            if frame := _frame_of(item):
+                scan = Scan(
+                    pixels=faces[0][0].pixels if faces else None,
+                    glimpse=outcome.glimpse,
+                    faces=Detections.joined(face for _, face in faces),
+                    error=outcome.error,
+                )
+                item = item._replace(content=frame._replace(decoded=None, scan=scan))
+            scanned.append(item)
+        return scanned
 
     def run(self, items: list[Item], describe: Describe[T]) -> list[Outcome[T]]:
         """Find the wanted faces, and keep what `describe` makes of each."""
@@ -176,13 +213,22 @@ class Pipeline:
 
     def _decode(self, item: Item, shrink: float | None = None) -> Outcome[T]:
         def may_shrink(size: Size) -> float:
-            return shrink or self.settings.face_height(*size) / SCAN_HEIGHT
+            if item.boxes is None and self.settings.detector != NONE:
+                return shrink or self.settings.face_height(*size) / SCAN_HEIGHT
+            # A box may be twice as large as its face.
+            sides = size if item.boxes is None else item.boxes[:, 2:] - item.boxes[:, :2]
+            return shrink or np.min(sides) / 2 / self._sharp_height
 
         content = item.content
         if isinstance(content, Exception):
             return Outcome(item, error=cause_of(content))
         if isinstance(content, End):
             return Outcome(item, error=content.error)
+        if item.boxes is not None and not len(item.boxes):
+            return Outcome(item)
+        if isinstance(content, Frame) and (scan := content.scan):
+            picture = None if scan.pixels is None else Picture(scan.pixels)
+            return Outcome(item, picture, error=scan.error, glimpse=scan.glimpse)
         try:
             if isinstance(content, Frame):
                 pixels = content.pixels()
@@ -200,35 +246,57 @@ class Pipeline:
         with self.timed("detect"):
             pictures = [photo.picture for photo in photos if photo.picture]
             images = ImageBatch(stream.upload("photos", [p.pixels for p in pictures]), stream)
-            scales, sizes = np.array([picture.scale for picture in pictures]), images.sizes
-            heights = [self.settings.face_height(*s) for s in (sizes * scales[:, None]).tolist()]
-            image_index, found = self._choose(*self.detect(images, heights / scales), sizes)
-            found = found.scaled(scales[image_index]).astype(np.float32)
+            scales = np.array([picture.scale for picture in pictures])
+            found = self._find([photo.item for photo in photos], images, scales)
 
         shrinks = np.full(len(photos), np.inf)
-        wanted = VIEW_HEIGHT * self.settings.size / VIEW.size[0]
-        np.minimum.at(shrinks, image_index, np.maximum(1, found.sizes.max(1) / wanted))
+        allowed = np.maximum(1, found.detections.sizes.max(1) / self._sharp_height)
+        np.minimum.at(shrinks, found.image_index, allowed)
         coarse = scales > 1.01 * shrinks
-        sharp = ~coarse[image_index]
-        yield from self._batched(images, image_index[sharp], found[sharp], photos, pictures)
+        yield from self._batched(images, found.part(~coarse[found.image_index]), photos, pictures)
         for n in np.flatnonzero(coarse):
             with self.timed("decode"):
                 sharper: Outcome[T] = self._decode(photos[n].item, shrinks[n])
             photos[n].error = sharper.error
             if picture := sharper.picture:
                 images = ImageBatch(stream.upload("sharper", [picture.pixels]), stream)
-                own = found[image_index == n]
-                yield from self._batched(
-                    images, np.zeros(len(own), int), own, [photos[n]], [picture]
-                )
+                own = found.part(found.image_index == n)
+                own = own._replace(image_index=np.zeros_like(own.image_index))
+                yield from self._batched(images, own, [photos[n]], [picture])
+
+    def _find(self, items: list[Item], images: ImageBatch, scales: np.ndarray) -> _Found:
+        """The faces that a scan found, that the user gave, or else that the detector finds."""
+        sizes = images.sizes * scales[:, None]
+        if scans := [frame.scan for frame in map(_frame_of, items) if frame and frame.scan]:
+            return _Found(
+                np.repeat(np.arange(len(scans)), [len(scan.faces) for scan in scans]),
+                Detections.joined(scan.faces for scan in scans),
+                np.concatenate([scan.steady for scan in scans if scan.steady is not None]),
+            )
+        if self.settings.detector == NONE:
+            given = [np.array([[0, 0, *size]]) for size in sizes]
+        else:
+            given = [item.boxes for item in items if item.boxes is not None]
+        if given:
+            image_index = np.repeat(np.arange(len(given)), [len(boxes) for boxes in given])
+            boxes = np.concatenate(given)
+            found = self.detect.within(images, image_index, boxes / scales[image_index, None])
+            found = found.scaled(scales[image_index])
+            found.boxes[:] = boxes
+        else:
+            heights = [self.settings.face_height(*size) for size in sizes.tolist()]
+            image_index, found = self.detect(images, heights / scales)
+            order = np.lexsort([found.centres[:, 0], image_index])
+            image_index, found = image_index[order], found[order].scaled(scales[image_index[order]])
+        image_index, found = self._choose(image_index, found.astype(np.float32), sizes)
+        return _Found(image_index, found, found.landmarks)
 
     def _choose(
         self, image_index: np.ndarray, found: Detections, sizes: np.ndarray
     ) -> tuple[np.ndarray, Detections]:
         match self.settings.faces:
             case "all":
-                order = np.lexsort([found.centres[:, 0], image_index])
-                return image_index[order], found[order]
+                return image_index, found
             case "largest":
                 cost = -found.sizes.prod(1)
             case "central":
@@ -238,50 +306,52 @@ class Pipeline:
         return image_index, found[order[first]]
 
     def _batched(
-        self,
-        images: ImageBatch,
-        image_index: np.ndarray,
-        found: Detections,
-        photos: list[Outcome[T]],
-        pictures: list[Picture],
+        self, images: ImageBatch, found: _Found, photos: list[Outcome[T]], pictures: list[Picture]
     ) -> Iterator[tuple[list[Outcome[T]], Located]]:
-        numbers = np.arange(len(found)) - image_index.searchsorted(image_index)
-        most = self.backend.limits.faces
-        for part in (slice(start, start + most) for start in range(0, len(found), most)):
-            index = image_index[part]
+        count, most = len(found.image_index), self.backend.limits.faces
+        numbers = np.arange(count) - found.image_index.searchsorted(found.image_index)
+        # Large views come in smaller batches.
+        most = max(1, min(most, most * 2 * VIEW.size[0] ** 2 // self.settings.size**2))
+        for part in (slice(start, start + most) for start in range(0, count, most)):
+            index, detections, steady = found.part(part)
             owners = [photos[n] for n in index.tolist()]
             shown = [pictures[n] for n in index.tolist()]
-            scales = np.array([picture.scale for picture in shown])
+            scales = np.array([picture.scale for picture in shown])[:, None, None]
             located = Located(
-                faces=FaceBatch(images, index, found[part].landmarks / scales[:, None, None]),
-                detections=found[part],
+                faces=FaceBatch(images, index, detections.landmarks / scales),
+                detections=detections,
                 numbers=numbers[part].tolist(),
                 items=[photo.item for photo in owners],
                 pictures=shown,
+                steady=FaceBatch(images, index, steady / scales),
             )
             yield owners, located
 
     def _frontalize(self, located: Located) -> list[Face]:
-        faces, side = located.faces, self.settings.size
-        upscaled = self.settings.masks or side != VIEW.size[0]
+        faces, steady, settings = located.faces, located.steady, self.settings
+        turned = settings.generator != NONE
+        as_generated = (settings.template, settings.size, settings.masks) == ("view", 128, False)
         with self.timed("generate"):
-            generated = self.generate(faces, (*GEOMETRY, "blend") if upscaled else GEOMETRY)
+            generated = self.generate(steady, GEOMETRY if as_generated else (*GEOMETRY, "blend"))
         with self.timed("embed"):
-            (sources, frontals), quality = self.embed(faces, generated.framed)
+            vectors, quality = self.embed(faces, generated.framed) if turned else self.embed(faces)
+            sources, frontals = vectors[0], vectors[-1]
             if quality is None:
                 quality = self._builtin_embedder(faces).quality
             assert quality is not None
         with self.timed("describe"):
-            poses, visibility = self.geometry_of(faces, generated)
+            poses, visibility = self.geometry_of(steady, generated)
             sizes = faces.images.sizes[faces.image_index]
-            views, masks = list(generated.views), None
-            if upscaled:
-                from .stages import upscale  # OpenCV is slow to import
+            views, masks = list(generated.views), list[np.ndarray]()
+            if not (turned and as_generated):
+                from .stages import frame as framing  # OpenCV is slow to import
 
-                if side != VIEW.size[0]:
-                    views = upscale.enlarged(generated, faces, side)
-                if self.settings.masks:
-                    masks = upscale.masks(generated, visibility, sizes, side)
+                wanted = self._framing, settings.size
+                if turned:
+                    masked = visibility if settings.masks else None
+                    views, masks = framing.frontalized(generated, steady, poses, *wanted, masked)
+                else:
+                    views, masks = framing.cropped(steady, *wanted, settings.masks)
             frames = [_frame_of(item) for item in located.items]
             thumbnails = faces.crops(VIEW) if any(frames) else np.empty(0)
             boxes, landmarks = located.detections.boxes, located.detections.landmarks

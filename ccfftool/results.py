@@ -10,10 +10,13 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from .files import PathLike
+from .ops.framings import FRAMINGS
 
 Selection = Literal["all", "largest", "central"]
-SMALLEST_FACE = 12
-SIZES = (128, 256, 512)
+TemplateName = Literal["view", "head", "arcface", "ffhq", "mouth"]
+SMALLEST_FACE, SMALLEST_SIZE, LARGEST_SIZE = 12, 32, 1024
+LONGEST_MIN_TRACK = 250  # a track's faces wait in memory until it is that long
+NONE = "none"  # in place of a detector or a generator
 
 
 @dataclass(frozen=True)
@@ -25,18 +28,34 @@ class Settings:
     detector: PathLike = "builtin"
     generator: PathLike = "builtin"
     embedder: PathLike = "builtin"
-    size: int = 128  # of a view
+    size: int = 0  # of a view; 0 becomes the template's usual one
     masks: bool = False
     every: int = 1  # video: one frame in this many is taken
     best_per_track: bool = False
+    template: TemplateName = "view"
+    boxes: PathLike | None = None  # a CSV file of the user's own faces
+    min_quality: float = 0.0
+    max_yaw: float = 180.0  # degrees, either way
+    min_track: int = 1  # sampled frames
 
     def __post_init__(self) -> None:
         if self.faces not in get_args(Selection):
             raise ValueError(f"faces must be one of {get_args(Selection)}, not {self.faces!r}")
         if self.min_face is not None and self.min_face < SMALLEST_FACE:
             raise ValueError(f"min_face must be {SMALLEST_FACE} or more, not {self.min_face}")
-        if self.size not in SIZES:
-            raise ValueError(f"size must be one of {SIZES}, not {self.size}")
+        if self.template not in FRAMINGS:
+            raise ValueError(f"template must be one of {(*FRAMINGS,)}, not {self.template!r}")
+        object.__setattr__(self, "size", self.size or FRAMINGS[self.template].side)
+        for name, (low, high) in {
+            "size": (SMALLEST_SIZE, LARGEST_SIZE),
+            "min_quality": (0, 1),
+            "max_yaw": (0, 180),
+            "min_track": (1, LONGEST_MIN_TRACK),
+        }.items():
+            if not low <= (value := getattr(self, name)) <= high:
+                raise ValueError(f"{name} must be from {low} to {high}, not {value}")
+        if self.boxes is not None and self.detector == NONE:
+            raise ValueError("boxes cannot go with no detector, which takes each input for a face")
         if self.every < 1:
             raise ValueError(f"every must be 1 or more, not {self.every}")
 
@@ -46,9 +65,12 @@ class Settings:
         paths: dict[str, Any] = {
             r: os.path.abspath(n)
             for r, n in names.items()
-            if n not in ("builtin", "yunet", "sface")
+            if n not in ("builtin", "yunet", "sface", NONE)
         }
         return replace(self, **paths)
+
+    def keeps(self, face: "Face") -> bool:
+        return abs(face.yaw) <= self.max_yaw and (face.quality or 0) >= self.min_quality
 
     def face_height(self, width: float, height: float) -> float:
         """The smallest face to look for in a picture. By area, so that a panorama's are found."""
@@ -92,10 +114,13 @@ class Result:
     time: float | None = None
     # For the tracker: a frame at 16 x 16, in which a cut shows.
     glimpse: np.ndarray | None = field(default=None, repr=False, compare=False)
+    left_out: int = 0  # faces that the settings did not keep
 
     @property
-    def status(self) -> Literal["ok", "no_face", "error"]:
-        return "error" if self.error else "ok" if self.faces else "no_face"
+    def status(self) -> Literal["ok", "no_face", "left_out", "error"]:
+        if self.error:
+            return "error"
+        return "ok" if self.faces else "left_out" if self.left_out else "no_face"
 
 
 @dataclass
@@ -112,6 +137,7 @@ class Summary:
     videos: int = 0  # how many of the inputs that are done
     frames: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)  # other files, by extension
+    left_out: int = 0  # faces that the settings did not keep
     _began: float = field(default_factory=time.monotonic, repr=False, compare=False)
 
     @property
@@ -119,7 +145,7 @@ class Summary:
         return self.ok + self.no_face + self.errors
 
     def count(self, faces: int, error: str | None, had_faces: bool = False) -> None:
-        """A resumed video `had_faces` if an earlier job found any."""
+        """An input `had_faces` if any were left out, or an earlier job found any."""
         self.errors += bool(error)
         self.ok += bool((faces or had_faces) and not error)
         self.no_face += not (faces or had_faces or error)

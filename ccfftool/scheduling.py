@@ -57,17 +57,19 @@ def ordered_map(
     jobs: Iterable[T],
     workers: int,
     waiting: Callable[[], AbstractContextManager[None]] = nullcontext,
+    threads: ThreadPoolExecutor | None = None,
 ) -> Generator[U, None, None]:
     """Like map(), on threads. It reads only a few jobs ahead of its consumer.
 
-    The consumer's thread holds `waiting` whenever it is only waiting for a result.
+    The consumer's thread holds `waiting` whenever it is only waiting for a result. Two maps
+    that feed each other may share their `threads`.
     """
 
     def oldest() -> U:
         with waiting():
             return running.popleft().result()
 
-    pool = ThreadPoolExecutor(workers, "ccfftool")
+    pool = threads or ThreadPoolExecutor(workers, "ccfftool")
     running: deque[Future[U]] = deque()
     try:
         for job in jobs:
@@ -77,4 +79,5 @@ def ordered_map(
         while running:
             yield oldest()
     finally:
-        pool.shutdown(cancel_futures=True)
+        if not threads:
+            pool.shutdown(cancel_futures=True)

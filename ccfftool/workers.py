@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
@@ -33,12 +33,23 @@ def can_travel(items: list[Item]) -> bool:
 
 class WorkerPool(Protocol):
     size: int  # how many batches it can work on at once
+    takes_videos: bool  # whether they should be put by for `videos`
 
     def do(self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
         """Work on a job's `number`th batch. Any thread may call this."""
 
+    def videos(
+        self,
+        work: Callable[[Pipeline, list[Item]], T],
+        items: list[Item],
+        starts: Mapping[str, int],
+    ) -> Generator[T, None, None] | None:
+        """Work on many videos at once, or None if they are better done here, one after another."""
+
 
 class LocalPool:
+    takes_videos = False
+
     def __init__(self, pipeline: Pipeline, most: int) -> None:
         self._pipeline, self.size, self._folder = pipeline, most, os.getcwd()
         self._idle: SimpleQueue[Connection] = SimpleQueue()
@@ -67,6 +78,9 @@ class LocalPool:
         if error:
             raise error
         return answer
+
+    def videos(self, *_: object) -> None:
+        """Each video's frames already use every core."""
 
     def start(self, wait: bool = False) -> None:
         with self._lock:

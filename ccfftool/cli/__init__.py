@@ -13,6 +13,7 @@ from . import (
     evaluate,
     export,
     frontalize,
+    people,
     prepare,
     rotate,
     search,
@@ -31,6 +32,7 @@ app = typer.Typer(
 for command in (
     frontalize.frontalize,
     export.export,
+    people.people,
     search.search,
     upgrade.upgrade,
     rotate.rotate,

@@ -105,6 +105,8 @@ def say_summary(summary: Summary, out: str, causes: str = "") -> None:
         say(f"{count(summary.skipped, 'input')} already done")
     if summary.no_face:
         say(f"{count(summary.no_face, 'input')} with no face")
+    if summary.left_out:
+        say(f"{count(summary.left_out, 'face')} left out, by quality, yaw or track length")
     if others := summary.passed_over:
         say(f"{count(others.total(), 'file')} passed over, as not supported: {by_count(others)}")
     if summary.errors:

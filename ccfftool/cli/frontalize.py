@@ -1,13 +1,22 @@
+import math
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from ..frontalizer import Frontalizer
 from ..jobs.frontalize import write_run
-from ..results import SMALLEST_FACE, Settings
+from ..results import (
+    LARGEST_SIZE,
+    LONGEST_MIN_TRACK,
+    NONE,
+    SMALLEST_FACE,
+    SMALLEST_SIZE,
+    Settings,
+    TemplateName,
+)
 from . import options
 from .console import Reporter, say, say_summary
 
@@ -31,10 +40,36 @@ def frontalize(
             rich_help_panel="Faces",
         ),
     ] = None,
+    boxes: Annotated[
+        Path | None,
+        Option(help="Your own faces, as CSV: path, x1, y1, x2, y2.", rich_help_panel="Faces"),
+    ] = None,
+    min_quality: Annotated[
+        float,
+        Option(min=0, max=1, help="Leave out faces of lower quality.", rich_help_panel="Faces"),
+    ] = 0,
+    max_yaw: Annotated[
+        float,
+        Option(
+            min=0,
+            max=180,
+            help="Leave out faces turned further, in degrees.",
+            rich_help_panel="Faces",
+        ),
+    ] = 180,
+    template: Annotated[
+        TemplateName, Option(help="The framing.", rich_help_panel="Output")
+    ] = "view",
     size: Annotated[
-        Literal["128", "256", "512"],
-        Option(help="The views' side, in pixels.", rich_help_panel="Output"),
-    ] = "128",
+        int | None,
+        Option(
+            min=SMALLEST_SIZE,
+            max=LARGEST_SIZE,
+            help="The views' side, in pixels.",
+            show_default="the template's",
+            rich_help_panel="Output",
+        ),
+    ] = None,
     masks: Annotated[
         bool,
         Option("--masks", help="Also save which pixels were invented.", rich_help_panel="Output"),
@@ -46,6 +81,15 @@ def frontalize(
     ] = False,
     every: Annotated[
         int, Option(min=1, help="Take one frame in this many.", rich_help_panel="Video")
+    ] = 1,
+    min_track: Annotated[
+        int,
+        Option(
+            min=1,
+            max=LONGEST_MIN_TRACK,
+            help="Leave out tracks with fewer frames.",
+            rich_help_panel="Video",
+        ),
     ] = 1,
     best_per_track: Annotated[
         bool,
@@ -59,7 +103,7 @@ def frontalize(
         bool,
         Option(
             "--video-out",
-            help="Also write a frontal clip of each track.",
+            help="Also write a clip of each track, with its sound.",
             rich_help_panel="Video",
         ),
     ] = False,
@@ -80,7 +124,7 @@ def frontalize(
         bool,
         Option(
             "--ray",
-            help="Spread the photos over a running Ray cluster.",
+            help="Spread the inputs over a running Ray cluster.",
             rich_help_panel="Hardware",
         ),
     ] = False,
@@ -98,6 +142,10 @@ def frontalize(
         raise typer.BadParameter(
             "it needs the views that --best-per-track leaves out", param_hint="--video-out"
         )
+    if boxes and detector == NONE:
+        raise typer.BadParameter("it cannot go with --detector none", param_hint="--boxes")
+    if math.isnan(min_quality + max_yaw):
+        raise typer.BadParameter("give a number", param_hint="--min-quality or --max-yaw")
     if not (part := re.fullmatch(r"(\d+)/([1-9]\d*)", shard)) or int(part[1]) > int(part[2]):
         raise typer.BadParameter(
             "give I/N, with I from 0 to N - 1, or from 1 to N", param_hint="--shard"
@@ -109,10 +157,15 @@ def frontalize(
             detector=detector,
             generator=generator,
             embedder=embedder,
-            size=int(size),
+            size=size or 0,
             masks=masks,
             every=every,
             best_per_track=best_per_track,
+            template=template,
+            boxes=boxes,
+            min_quality=min_quality,
+            max_yaw=max_yaw,
+            min_track=min_track,
         )
         frontalizer = Frontalizer(settings, backend=backend, workers=workers, devices=gpus, ray=ray)
         with Reporter() as reporter:

@@ -20,10 +20,18 @@ PictureFormat = Annotated[
     Format, Option(help="The pictures' file format.", rich_help_panel="Output")
 ]
 Detector = Annotated[
-    str, Option(help="builtin, yunet or a model folder.", rich_help_panel="Models")
+    str,
+    Option(
+        help="builtin, yunet, a model folder, or none if each input is one face.",
+        rich_help_panel="Models",
+    ),
 ]
 Generator = Annotated[
-    str, Option(help="builtin, a model folder or a training run.", rich_help_panel="Models")
+    str,
+    Option(
+        help="builtin, a model folder, a training run, or none to only crop.",
+        rich_help_panel="Models",
+    ),
 ]
 Embedder = Annotated[
     str,

@@ -19,6 +19,7 @@ def upgrade(
     detector: Model = None,
     generator: Model = None,
     embedder: Model = None,
+    boxes: Annotated[Path | None, Option(help="The file that the run was made with.")] = None,
     backend: options.Backend = "auto",
     workers: options.Workers = None,
 ) -> None:
@@ -27,7 +28,7 @@ def upgrade(
 
     try:
         settings = settings_for(
-            folder, {"detector": detector, "generator": generator, "embedder": embedder}
+            folder, {"detector": detector, "generator": generator, "embedder": embedder}, boxes
         )
         frontalizer = Frontalizer(settings, backend=backend, workers=workers)
         with Reporter() as reporter:

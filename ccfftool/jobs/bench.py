@@ -93,7 +93,7 @@ def _stages(
     pipeline, supply = frontalizer.pipeline, cycle(items)
     size, faces = pipeline.backend.limits.photos, []
     times: list[list[float]] = []
-    (store := FileStore(Path(scratch), "", "jpg", False)).open()
+    (store := FileStore(Path(scratch), "", "jpg")).open()
     with pipeline.backend.undisturbed():
         while len(times) <= WARM_BATCHES or np.sum(times[WARM_BATCHES:]) < seconds:
             batch = encoding.work(pipeline, list(islice(supply, size)), store, False)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -15,14 +15,15 @@ from ..files import PathLike
 from ..frontalizer import EVERYTHING, Frontalizer
 from ..layout import REPORT
 from ..media import views
-from ..media.frames import unrolled
+from ..media.frames import is_video, unrolled
 from ..media.inputs import Item, name_roots
-from ..results import Result, Summary
+from ..results import NONE, Result, Summary
 from ..runs import encoding, report, staging
 from ..runs.folder import RunFolder
 from ..runs.locks import Shard, gate
 from ..runs.opening import open_run
 from ..runs.video_writer import VideoWriter
+from ..stages.steady import LEAD_IN
 
 COUNT_SECONDS = 0.5  # a new run waits this long for its inputs to be counted
 
@@ -59,13 +60,12 @@ def write_run(
     roots = name_roots([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     digests = frontalizer.digests()
     chosen = {key: value for key, value in asdict(settings).items() if key not in digests}
-    facts = {
-        "settings": chosen | {"format": format, "tar": tar, "video_out": video_out},
-        "models": digests,
-    }
+    chosen |= {"format": format, "tar": tar, "video_out": video_out}
+    chosen |= {"turned": settings.generator != NONE, "detected": settings.detector != NONE}
+    facts = {"settings": chosen | {"boxes": frontalizer.boxes_digest()}, "models": digests}
 
     def own(items: Iterable[Item]) -> Iterator[Item]:
-        return (item for item in items if shard.takes(item.source))
+        return (item for item in frontalizer.with_boxes(items, True) if shard.takes(item.source))
 
     def walk(passed_over: Counter[str] | None = None) -> Iterator[Item]:
         return own(replace(EVERYTHING, passed_over=passed_over).all(roots))
@@ -135,36 +135,55 @@ class Work:
     frames: report.Choice = field(default_factory=report.Choice)
 
     def do(self, run: RunFolder, items: Iterable[Item]) -> None:
-        settings, summary = self.frontalizer.settings, self.summary
-        videos = VideoWriter(run, settings, self.video_out)
-        starts = {source: tracker.next_frame for source, tracker in run.unfinished.items()}
-        work = partial(encoding.work, store=run.store, whole=self.whole)
-        with closing(
-            self.frontalizer.map_batches(unrolled(items, settings.every, starts), work)
-        ) as batches:
+        summary, videos = self.summary, VideoWriter(run, self.frontalizer.settings, self.video_out)
+        with closing(self._batches(run, items)) as batches:
             for batch in batches:
                 self.seconds.update(batch.seconds)
                 if batch.photos.entries:
                     entries, rows = encoding.place(run, batch.photos)
                     run.put_rows(rows, {})
                     for entry in entries:
-                        summary.count(len(entry.names), entry.error)
-                        self.progress(
-                            summary, entry.result or Result(entry.source, error=entry.error)
-                        )
+                        summary.left_out += entry.left_out
+                        summary.count(len(entry.names), entry.error, had_faces=entry.left_out > 0)
+                        bare = Result(entry.source, error=entry.error, left_out=entry.left_out)
+                        self.progress(summary, entry.result or bare)
                 for video, results in videos.add(batch.frames):
-                    if video.finished:
+                    if video.path:
                         summary.videos += 1
                         summary.count(video.faces, video.error, had_faces=video.tracker.begun > 0)
                         results[-1] = replace(results[-1], error=video.error)
                     for result in results:
                         summary.frames += result.frame is not None
+                        summary.left_out += result.left_out
                         summary.tick()
                         for face in result.faces:
                             self.frames.offer_frame(face)
                         self.progress(summary, result)
         run.save()
 
+    def _batches(
+        self, run: RunFolder, items: Iterable[Item]
+    ) -> Generator[encoding.Batch, None, None]:
+        frontalizer, put_by = self.frontalizer, list[Item]()
+        starts = {source: tracker.next_frame for source, tracker in run.unfinished.items()}
+        work = partial(encoding.work, store=run.store, whole=self.whole)
+
+        def in_order(items: Iterable[Item]) -> Iterator[encoding.Batch]:
+            frames = unrolled(items, frontalizer.settings.every, starts, LEAD_IN)
+            return frontalizer.map_batches(frames, work)
+
+        def first() -> Iterator[Item]:
+            for item in items:
+                if frontalizer.pool.takes_videos and is_video(item):
+                    put_by.append(item)
+                else:
+                    yield item
+
+        yield from in_order(first())
+        if put_by:
+            yield from frontalizer.pool.videos(work, put_by, starts) or in_order(put_by)
+
     def report(self, out: Path, roots: dict[str, Path]) -> None:
         with gate(out):
-            report.write(out, roots, dict(self.seconds), self.frames, self.summary.passed_over)
+            turned, others = self.frontalizer.settings.generator != NONE, self.summary.passed_over
+            report.write(out, roots, dict(self.seconds), self.frames, others, turned)

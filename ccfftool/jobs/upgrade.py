@@ -14,16 +14,18 @@ import pyarrow.compute as pc
 from ..errors import CcffError
 from ..files import PathLike
 from ..frontalizer import EVERYTHING, Frontalizer
+from ..media.boxes import Boxes
 from ..media.inputs import Item
 from ..models import cards
-from ..ops.geometry import VIEW, VIEW_LANDMARKS
+from ..ops.framings import FRAMINGS
 from ..ops.kernels import ImageBatch
-from ..results import Result, Settings, Summary
+from ..results import NONE, Result, Settings, Summary
 from ..runs import staging
 from ..runs.folder import RunFolder
 from ..runs.locks import Shard
 from ..runs.manifest import SCHEMA, table_of
 from ..runs.opening import open_run, read_run
+from ..runs.sources import roots_of
 from ..runs.stores import view_reader
 from ..stages.faces import FaceBatch
 from . import frontalize
@@ -39,7 +41,9 @@ class Upgrade:
     from_views: int = 0  # faces that were embedded from their views
 
 
-def settings_for(folder: Path, chosen: dict[cards.Role, PathLike | None]) -> Settings:
+def settings_for(
+    folder: Path, chosen: dict[cards.Role, PathLike | None], boxes: Path | None = None
+) -> Settings:
     """The run's own settings, with the chosen models, and today's in place of built-in ones."""
     record = read_run(folder)[0]
     given = {f.name: record["settings"].get(f.name, f.default) for f in fields(Settings)}
@@ -49,7 +53,16 @@ def settings_for(folder: Path, chosen: dict[cards.Role, PathLike | None]) -> Set
                 f"{folder} was not made with a built-in {role}. Give its own as --{role} to keep "
                 f"it, or --{role} builtin to change."
             )
+        if chosen.get(role) == NONE:
+            raise CcffError(f"an upgrade cannot change a run to one with no {role}")
         given[role] = chosen.get(role) or "builtin"
+    for role, used in {"detector": "detected", "generator": "turned"}.items():
+        if not record["settings"][used]:
+            given[role] = NONE
+    if (boxes and Boxes(boxes).digest) != record["settings"]["boxes"]:
+        advice = "Give the same file as --boxes." if given["boxes"] else "Leave out --boxes."
+        raise CcffError(f"{folder} was not made with these boxes. {advice}")
+    given["boxes"] = boxes
     return Settings(**given)
 
 
@@ -60,7 +73,7 @@ def upgrade(frontalizer: Frontalizer, folder: Path, progress: frontalize.Progres
     with frontalize.write_errors(folder), open_run(folder, facts, {}, Shard()) as run:
         if frontalizer.digests() == record["models"]:
             return done
-        done.changed, roots = True, _roots(folder, record)
+        done.changed, roots = True, roots_of(folder, record)
         run.forget(set())
         staging.discard(run, own_too=False)
         sizes = _sizes(run)
@@ -68,7 +81,11 @@ def upgrade(frontalizer: Frontalizer, folder: Path, progress: frontalize.Progres
         def at_hand() -> Iterator[Item]:
             # A copied file has a new time. One of another size may show other people altogether.
             items = (i for i in EVERYTHING.all(roots) if not isinstance(i.content, Exception))
-            return (item for item in items if sizes.get(item.source) == item.stamp[0])
+            return (
+                item
+                for item in frontalizer.with_boxes(items)
+                if sizes.get(item.source) == item.stamp[0]
+            )
 
         work = frontalize.Work(
             frontalizer, facts["settings"]["video_out"], done.summary, progress, False
@@ -91,15 +108,6 @@ def upgrade(frontalizer: Frontalizer, folder: Path, progress: frontalize.Progres
     return done
 
 
-def _roots(folder: Path, record: dict[str, Any]) -> dict[str, Path]:
-    """Each input that is still there: where it was, or where it has moved to with the run."""
-    places = {
-        name: [path for path in (Path(absolute), folder.resolve() / relative) if path.exists()]
-        for name, (absolute, relative) in record["inputs"].items()
-    }
-    return {name: paths[0].resolve() for name, paths in places.items() if paths}
-
-
 def _sizes(run: RunFolder) -> dict[str, int]:
     sizes = {source: state["stamp"][0] for source, state in run.manifest.videos().items()}
     for table in run.manifest.tables("source", "source_bytes"):
@@ -111,7 +119,7 @@ def _from_views(frontalizer: Frontalizer, read: Any, done: Upgrade, rows: pa.Tab
     """The rows, with each face's embedding taken from its view, and no `quality`."""
     outputs, pipeline = rows["output"].to_pylist(), frontalizer.pipeline
     embeddings: list[np.ndarray | None] = [None] * len(rows)
-    most = pipeline.backend.limits.faces
+    most, framing = pipeline.backend.limits.faces, FRAMINGS[frontalizer.settings.template]
     for start in range(0, len(rows), most):
         views: dict[int, np.ndarray] = {}
         for number, output in enumerate(outputs[start : start + most], start):
@@ -119,14 +127,17 @@ def _from_views(frontalizer: Frontalizer, read: Any, done: Upgrade, rows: pa.Tab
                 with suppress(OSError):
                     views[number] = read(output)
         if views:
-            scales = np.array([len(view) / VIEW.size[1] for view in views.values()])
+            landmarks = np.array([framing.landmarks(len(view)) for view in views.values()])
             with pipeline.backend.stream() as stream:
                 images = ImageBatch(stream.upload("photos", list(views.values())), stream)
-                faces = FaceBatch(
-                    images, np.arange(len(views)), VIEW_LANDMARKS * scales[:, None, None]
+                vectors = pipeline.embed(
+                    FaceBatch(images, np.arange(len(views)), landmarks)
+                ).vectors
+            # A mouth alone says too little of who it is, so its vector matches no one.
+            for number, vector in zip(views, vectors[0], strict=True):
+                embeddings[number] = (
+                    np.zeros_like(vector) if framing == FRAMINGS["mouth"] else vector
                 )
-                for number, vector in zip(views, pipeline.embed(faces).vectors[0], strict=True):
-                    embeddings[number] = vector
             done.from_views += len(views)
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     columns["embedding"] = pa.array(embeddings, SCHEMA.field("embedding").type)

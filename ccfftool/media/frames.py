@@ -3,14 +3,15 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from ..errors import PhotoError, cause_of
+from ..ops.detections import Detections
 from . import hdr
 from .decoding import FORMATS, MAX_PIXELS
 from .inputs import PHOTOS, VIDEOS, Item
@@ -24,11 +25,29 @@ MISSING_SECONDS = 1.5  # a file that ends this long before its header says is cu
 _local = threading.local()
 
 
+class Scan(NamedTuple):
+    """What the detector made of a frame."""
+
+    pixels: np.ndarray | None  # kept only if it has faces
+    glimpse: np.ndarray | None
+    faces: Detections
+    error: str | None
+    steady: np.ndarray | None = None  # (N, 5, 2): the landmarks to align them by
+
+
 class Frame(NamedTuple):
-    decoded: Any
+    decoded: Any  # until it is scanned
     number: int
     time: float | None
     aspect: float  # a pixel's width over its height
+    lead_in: bool = False  # it was done before, and only helps to steady those that follow
+    scan: Scan | None = None
+
+    @property
+    def bytes(self) -> int:
+        if self.scan is None:
+            return 3 * self.decoded.width * self.decoded.height
+        return 0 if self.scan.pixels is None else self.scan.pixels.nbytes
 
     def pixels(self) -> np.ndarray:
         import av
@@ -68,11 +87,15 @@ def _described(frame: Any) -> str:
 
 
 def _graph(source: str, *filters: tuple[str, str]) -> Any:
+    return filter_graph(("buffer", source), *filters, ("buffersink", None))
+
+
+def filter_graph(*steps: tuple[str, str | None]) -> Any:
+    """A chain of FFmpeg's filters, each a name and its options."""
     from av.filter import Graph
 
     graph = Graph()
     graph.threads = 1
-    steps = ("buffer", source), *filters, ("buffersink", None)
     graph.link_nodes(*(graph.add(name, options) for name, options in steps)).configure()
     return graph
 
@@ -108,26 +131,43 @@ class _Deinterlacer:
 class End(NamedTuple):
     """Follows a video's last frame."""
 
+    path: str
     error: str | None
 
 
-def unrolled(items: Iterable[Item], every: int, starts: Mapping[str, int]) -> Iterator[Item]:
-    """The items, with each video replaced by its frames from `starts` on, and its End."""
+def unrolled(
+    items: Iterable[Item], every: int, starts: Mapping[str, int], lead_in: int = 0
+) -> Generator[Item, None, None]:
+    """The items, with each video replaced by its frames from `starts` on, and its End.
+
+    That many sampled frames come before each start, marked as its `lead_in`.
+    """
     for item in items:
-        if not _is_video(item.content):
+        if not is_video(item):
             yield item
             continue
+        start = starts.get(item.source, 0)
         try:
             for frame in _progressive(_frames(item.content)):
-                if frame.number % every == 0 and frame.number >= starts.get(item.source, 0):
-                    yield item._replace(content=frame)
-            yield item._replace(content=End(None))
+                if frame.number % every == 0 and frame.number >= start - lead_in * every:
+                    yield item._replace(content=frame._replace(lead_in=frame.number < start))
+            yield item._replace(content=End(item.content, None))
         except Exception as error:
-            yield item._replace(content=End(cause_of(error)))
+            yield item._replace(content=End(item.content, cause_of(error)))
 
 
-def _is_video(content: object) -> bool:
-    if not isinstance(content, str) or content.lower().endswith(PHOTOS):
+def in_video(item: Item) -> bool:
+    return isinstance(item.content, Frame | End)
+
+
+def seconds_of(frame: int, time: float | None) -> float:
+    """A stream with no times is taken to have 25 frames a second."""
+    return frame / 25 if time is None else time
+
+
+def is_video(item: Item) -> bool:
+    content = item.content
+    if not isinstance(content, str) or content.lower().endswith(PHOTOS) or item.boxes is not None:
         return False
     with suppress(Exception), Image.open(content, formats=FORMATS) as image:  # see decoding.decode
         return image.format == "GIF" and getattr(image, "is_animated", False)
@@ -145,15 +185,20 @@ def _progressive(frames: Iterable[Frame]) -> Iterator[Frame]:
     yield from deinterlacer.flush()
 
 
+@contextmanager
+def opened(path: str) -> Iterator[Any]:
+    import av
+
+    with open(path, "rb") as file, av.open(file, "r", container_options=_OPTIONS) as container:
+        yield container
+
+
 def _frames(path: str) -> Iterator[Frame]:
     import av
 
     number, fault, reached = 0, None, 0.0
     try:
-        with (
-            open(path, "rb") as file,
-            av.open(file, "r", container_options=_OPTIONS) as container,
-        ):
+        with opened(path) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise PhotoError("the file holds no video")

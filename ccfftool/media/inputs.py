@@ -10,6 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import CcffError, PhotoError
 from ..files import PathLike
 from ..layout import holds_views, is_run_file
@@ -49,6 +51,7 @@ class Item(NamedTuple):
     source: str
     content: Any
     stamp: Stamp = (0, 0)
+    boxes: np.ndarray | None = None  # (N, 4): the user's own faces, where no others are wanted
 
 
 def as_text(name: str) -> str:
@@ -137,7 +140,7 @@ class Walker:
         uses = Counter[str]()
         try:
             for inner, member in archives.members(path, changed, wanted):
-                uses[inner := _contained(inner)] += 1
+                uses[inner := contained(inner)] += 1
                 repeat = f"~{uses[inner]}" if uses[inner] > 1 else ""
                 yield Item(f"{name}/{inner}{repeat}", member, (member.size, changed))
         except PhotoError as error:
@@ -175,7 +178,7 @@ class Walker:
                         raise CcffError(f"{listing} is not a list of paths in UTF-8")
                     raw = line.encode(errors="surrogateescape")
                     path = listed_path(folder, os.fsdecode(raw))
-                    inner = _contained(path.removeprefix(folder))
+                    inner = contained(path.removeprefix(folder))
                     for item in self._walk(posixpath.join(name, inner), path, frozenset()):
                         if (key := hash(item.source)) not in seen:
                             seen.add(key)
@@ -184,7 +187,7 @@ class Walker:
             raise CcffError(f"cannot read {listing}: {error.strerror}") from error
 
 
-def _contained(name: str) -> str:
+def contained(name: str) -> str:
     """A path that stays within whatever folder it is put in."""
     parts = (
         "%2E%2E" if part == ".." else part for part in as_text(name).replace("\0", "").split("/")

@@ -1,4 +1,4 @@
-"""A view as a file: its name, its bytes, and the tag that marks it as synthetic."""
+"""A view as a file: its name, its bytes, and the tag that marks it as ours."""
 
 import hashlib
 import io
@@ -12,19 +12,10 @@ from ..layout import CLIPS, MASKS, VIEWS
 
 Format = Literal["jpg", "png"]
 TAG = 'xmp:CreatorTool="ccfftool"'
-_XMP = (
-    '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
-    '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
-    '<rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/"'
-    ' xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/"'
-    ' xmlns:dc="http://purl.org/dc/elements/1.1/"'
-    f" {TAG} Iptc4xmpExt:DigitalSourceType="
-    '"http://cv.iptc.org/newscodes/digitalsourcetype/compositeWithTrainedAlgorithmicMedia">'
-    '<dc:description><rdf:Alt><rdf:li xml:lang="x-default">A synthetic view of a face.</rdf:li>'
-    "</rdf:Alt></dc:description></rdf:Description></rdf:RDF></x:xmpmeta>"
+_SYNTHETIC = (
+    " Iptc4xmpExt:DigitalSourceType="
+    '"http://cv.iptc.org/newscodes/digitalsourcetype/compositeWithTrainedAlgorithmicMedia"'
 )
-_PNG_INFO = PngImagePlugin.PngInfo()
-_PNG_INFO.add_itxt("XML:com.adobe.xmp", _XMP)
 _LONGEST_NAME = 240  # bytes; file systems allow 255
 
 
@@ -55,13 +46,28 @@ def _fitted(name: str, room: int) -> str:
     return f"{raw[:200].decode(errors='ignore')}~{hashlib.sha256(raw).hexdigest()[:16]}"
 
 
-def encode(view: np.ndarray, format: Format) -> bytes:
-    buffer, image = io.BytesIO(), Image.fromarray(view)
+def encode(view: np.ndarray, format: Format, synthetic: bool = True) -> bytes:
+    buffer, image, xmp = io.BytesIO(), Image.fromarray(view), _xmp(synthetic)
     if format == "jpg":
-        image.save(buffer, "JPEG", quality=95, xmp=_XMP.encode())
+        image.save(buffer, "JPEG", quality=95, xmp=xmp.encode())
     else:
-        image.save(buffer, "PNG", compress_level=1, pnginfo=_PNG_INFO)
+        (notes := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", xmp)
+        image.save(buffer, "PNG", compress_level=1, pnginfo=notes)
     return buffer.getvalue()
+
+
+def _xmp(synthetic: bool) -> str:
+    kind = _SYNTHETIC if synthetic else ""
+    description = "A synthetic view of a face." if synthetic else "A face, cut from a photo."
+    return (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        '<rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/"'
+        ' xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/"'
+        f' xmlns:dc="http://purl.org/dc/elements/1.1/" {TAG}{kind}>'
+        f'<dc:description><rdf:Alt><rdf:li xml:lang="x-default">{description}</rdf:li>'
+        "</rdf:Alt></dc:description></rdf:Description></rdf:RDF></x:xmpmeta>"
+    )
 
 
 def is_view(path: Path) -> bool:

@@ -50,7 +50,8 @@ class Model:
 
 def find(role: Role, name: str | os.PathLike[str]) -> Model:
     match role, name:
-        case _, "builtin":
+        # With no detector or generator, the built-in one still gives the landmarks or the pose.
+        case (_, "builtin") | ("detector" | "generator", "none"):
             return _read_folder(role, BUILTIN / role)
         case "detector", "yunet":
             return Model(role, hub.fetch("yunet"), Convention(RAW, layout="yunet"))
@@ -61,7 +62,9 @@ def find(role: Role, name: str | os.PathLike[str]) -> Model:
         return Model(role, path, Convention(_insightface_norm(path), ARCFACE))
     if (path / CARD).is_file():
         return _read_folder(role, path)
-    others = {"detector": "yunet, ", "generator": "", "embedder": "sface, an .onnx file, "}[role]
+    others = {"detector": "yunet, none, ", "generator": "none, "}.get(
+        role, "sface, an .onnx file, "
+    )
     raise CcffError(f"no {role} at {path}: give builtin, {others}or a folder that holds {CARD}")
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import PhotoError
-from ..media.frames import End, Frame
+from ..media.frames import End, in_video
 from ..media.inputs import Item, Stamp
 from ..pipeline import Pipeline
 from ..results import Result
@@ -26,6 +26,7 @@ class Entry:
     error: str | None
     names: list[str]  # of its views
     drafts: Drafts
+    left_out: int
     result: Result | None  # only if asked for: it is large to send between processes
 
 
@@ -34,32 +35,53 @@ class Encoded(NamedTuple):
     rows: pa.Table
 
 
+class Filmed(NamedTuple):
+    """What a frame gave, or a video's end."""
+
+    stamp: Stamp
+    result: Result
+    path: str | None  # at the end
+
+
 class Batch(NamedTuple):
     photos: Encoded
-    frames: list[tuple[Stamp, Result]]  # these wait for their tracks
+    frames: list[Filmed]  # these wait for their tracks
     seconds: dict[str, float]  # by stage
 
 
 def work(pipeline: Pipeline, items: list[Item], store: FileStore, whole: bool) -> Batch:
     photos: list[tuple[Stamp, Result]] = []
-    frames: list[tuple[Stamp, Result]] = []
+    frames: list[Filmed] = []
     for item, result in zip(items, pipeline(items), strict=True):
-        (frames if isinstance(item.content, Frame | End) else photos).append((item.stamp, result))
+        if in_video(item):
+            path = item.content.path if isinstance(item.content, End) else None
+            frames.append(Filmed(item.stamp, result, path))
+        else:
+            photos.append((item.stamp, result))
     with pipeline.timed("write"):
         encoded = draft(store, photos, whole)
     return Batch(encoded, frames, pipeline.take_seconds())
 
 
 def draft(store: FileStore, results: list[tuple[Stamp, Result]], whole: bool) -> Encoded:
-    entries = []
-    for stamp, result in results:
-        names, drafts = [store.name(face) for face in result.faces], Drafts()
-        for face, name in zip(result.faces, names, strict=True):
-            drafts |= store.draft(face, name)
-        entries.append(
-            Entry(result.source, stamp, result.error, names, drafts, result if whole else None)
+    names = [[store.name(face) for face in result.faces] for _, result in results]
+    rows = table_of(results, [name for own in names for name in own])
+    entries, notes = [], iter(store.notes(rows))
+    for (stamp, result), own in zip(results, names, strict=True):
+        drafts = Drafts()
+        for face, name in zip(result.faces, own, strict=True):
+            drafts |= store.draft(face, name) | next(notes)
+        entry = Entry(
+            source=result.source,
+            stamp=stamp,
+            error=result.error,
+            names=own,
+            drafts=drafts,
+            left_out=result.left_out,
+            result=result if whole else None,
         )
-    return Encoded(entries, table_of(results, [name for entry in entries for name in entry.names]))
+        entries.append(entry)
+    return Encoded(entries, rows)
 
 
 def place(run: RunFolder, encoded: Encoded) -> Encoded:

@@ -81,7 +81,7 @@ class RunFolder:
             precious = Hashes([] if scratch else with_faces)
             self._stale = {source for source in failed if source not in precious}
             unseen, done, total = self.manifest.sources() if scratch else set(), 0, 0
-            for source, content, stamp in items:
+            for source, content, stamp, _ in items:
                 unseen.discard(source)
                 # An input that is out of reach today keeps what it gave before.
                 if source in self._known and not isinstance(content, OSError):
@@ -151,7 +151,7 @@ class RunFolder:
         self._journal.truncate(0)
         for path in journals:
             if (other := Shard.named(path.name)) != self.shard:
-                FileStore(self.folder, other.tag, self.store.format, False).close()
+                FileStore(self.folder, other.tag, self.store.format).close()
                 path.unlink()
 
 

@@ -15,9 +15,18 @@ from .manifest import Manifest
 
 FORMAT = 2  # format 1 has no `quality` column
 # The settings of a record that does not give them.
-IMPLIED = {"size": 128, "every": 1} | dict.fromkeys(
-    ["masks", "best_per_track", "tar", "video_out"], False
-)
+IMPLIED = {
+    "size": 128,
+    "every": 1,
+    "template": "view",
+    "boxes": None,
+    "min_quality": 0,
+    "max_yaw": 180,
+    "min_track": 1,
+    "turned": True,
+    "detected": True,
+    **dict.fromkeys(["masks", "best_per_track", "tar", "video_out"], False),
+}
 
 
 def read(folder: Path) -> dict[str, Any]:
@@ -68,7 +77,7 @@ def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
         record = read(folder)
         check_not_outdated(folder, record["models"], facts["models"])
         changes = [
-            f"another {key}" if group == "models" else f"{key} = {record[group][key]}"
+            f"another {key}" if group == "models" else _setting(key, record[group][key])
             for group, entries in facts.items()
             for key, value in entries.items()
             if record[group][key] != value
@@ -85,6 +94,14 @@ def claim(folder: Path, facts: dict[str, Any], roots: dict[str, Path]) -> None:
         for draft in folder.glob(f".{name}.*.draft"):
             draft.unlink()
     write_record(folder, {"tool": "ccfftool", "format": FORMAT, **facts, "inputs": places})
+
+
+def _setting(key: str, value: Any) -> str:
+    if role := {"turned": "generator", "detected": "detector"}.get(key):
+        return f"a {role}" if value else f"no {role}"
+    if key == "boxes":
+        return "other boxes" if value else "no boxes"
+    return f"{key} = {value}"
 
 
 def _rivals(before: dict[str, list[str]], now: dict[str, list[str]]) -> list[str]:

@@ -116,6 +116,8 @@ def _remove_old(folder: Path, staging: Path) -> None:
     with closing(store_for(folder, REPLACING, record["settings"])) as store:
         store.open()
         store.drop(old.pictures(sources) - new.pictures(sources))
+        for rows in new.tables() if record["settings"]["tar"] else ():
+            store.renew_notes(rows)  # those that were carried keep their views
     old.remove(sources)
 
 

@@ -7,6 +7,7 @@ import errno
 import hashlib
 import io
 import itertools
+import json
 import os
 import secrets
 import shutil
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from ..errors import PhotoError
@@ -27,6 +29,7 @@ from ..files import atomic
 from ..layout import PICTURES, VIEWS
 from ..media import views
 from ..results import Face
+from .manifest import vectors_of
 
 _NAME_TROUBLE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 _numbers, _process = itertools.count(), secrets.token_hex(8)
@@ -39,11 +42,17 @@ class FileStore:
     held = 0  # bytes that wait in memory
 
     def __init__(
-        self, folder: Path, tag: str, format: views.Format, masks: bool, home: Path | None = None
+        self,
+        folder: Path,
+        tag: str,
+        format: views.Format,
+        masks: bool = False,
+        synthetic: bool = True,
+        home: Path | None = None,
     ) -> None:
         """`home` is the run that its files will move to, if `folder` only stages them."""
         self._folder, self.format, self._masks = os.path.abspath(folder), format, masks
-        self._home = home
+        self._synthetic, self._home = synthetic, home
         self._drafts = f"{self._folder}/{VIEWS}/.ccfftool{tag}.draft"
 
     def open(self) -> None:
@@ -69,10 +78,17 @@ class FileStore:
 
     def draft(self, face: Face, name: str) -> Drafts:
         """This may run in another process, or on another machine."""
-        drafts = {name: self._hold(views.encode(face.view, self.format))}
+        drafts = {name: self._hold(views.encode(face.view, self.format, self._synthetic))}
         if face.mask is not None:
             drafts[self._mask(name)] = self._hold(views.encode(face.mask, "png"))
         return drafts
+
+    def notes(self, rows: pa.Table) -> Iterable[Drafts]:
+        """For each face among the rows, what goes beside its view."""
+        return itertools.repeat({})
+
+    def renew_notes(self, rows: pa.Table) -> None:
+        """Bring up to date the notes of those of these faces whose views are here."""
 
     def lead(self, part: str) -> str:
         """What comes before a name in `output`, for the rows of that part."""
@@ -151,6 +167,29 @@ class TarStore(FileStore):
         key = hashlib.sha256(f"{face.source}\0{face.frame}\0{face.face}".encode()).hexdigest()
         return f"{key[:24]}.{self.format}"
 
+    def notes(self, rows: pa.Table) -> Iterable[Drafts]:
+        """Its row, as KEY.json."""
+        if len(faces := rows.filter(rows["output"].is_valid())):
+            vectors = vectors_of(faces).astype(float).round(7).tolist()
+            for row, vector in zip(
+                faces.drop_columns("embedding").to_pylist(), vectors, strict=True
+            ):
+                key = _key(row.pop("output").rpartition("/")[2])
+                yield {f"{key}.json": json.dumps(row | {"embedding": vector}).encode()}
+
+    def renew_notes(self, rows: pa.Table) -> None:
+        by_shard: dict[str, Drafts] = defaultdict(dict)
+        for output, note in zip(
+            rows["output"].drop_null().to_pylist(), self.notes(rows), strict=True
+        ):
+            by_shard[output.rpartition("/")[0]] |= note
+        for shard, notes in by_shard.items():
+            if path := self._ours(shard):
+                samples: dict[str, Drafts] = defaultdict(dict)  # WebDataset wants each together
+                for name, content in (_read_shard(path) | notes).items():
+                    samples[_key(name)][name] = content
+                self._write(path, {k: v for sample in samples.values() for k, v in sample.items()})
+
     def lead(self, part: str) -> str:
         return f"{VIEWS}/{part}.tar/"
 
@@ -174,14 +213,12 @@ class TarStore(FileStore):
         for output in outputs:
             shard, _, member = output.rpartition("/")
             if shard.startswith(f"{VIEWS}/") and shard.endswith(".tar"):
-                keys[shard].add(member.partition(".")[0])
+                keys[shard].add(_key(member))
             else:
                 super().drop([output])
         for shard, gone in keys.items():
             if path := self._ours(shard):
-                if kept := {
-                    k: v for k, v in _read_shard(path).items() if k.partition(".")[0] not in gone
-                }:
+                if kept := {k: v for k, v in _read_shard(path).items() if _key(k) not in gone}:
                     self._write(path, kept)
                 else:
                     path.unlink()
@@ -208,7 +245,9 @@ def store_for(
     folder: Path, tag: str, settings: dict[str, Any], home: Path | None = None
 ) -> FileStore:
     kind = TarStore if settings["tar"] else FileStore
-    return kind(folder, tag, settings["format"], settings["masks"], home)
+    return kind(
+        folder, tag, settings["format"], settings["masks"], settings.get("turned", True), home
+    )
 
 
 def is_blocked(folder: Path, name: str) -> bool:
@@ -216,6 +255,10 @@ def is_blocked(folder: Path, name: str) -> bool:
     if os.path.lexists(path := folder / name):
         return not views.is_view(path)
     return not next(above for above in path.parents if os.path.lexists(above)).is_dir()
+
+
+def _key(member: str) -> str:
+    return member.partition(".")[0]
 
 
 def _read_shard(path: Path) -> dict[str, bytes]:

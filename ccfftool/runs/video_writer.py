@@ -1,5 +1,6 @@
 """Writes the frames of a run's videos, in order: tracks first, then views and rows, then clips."""
 
+import errno
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,8 +8,10 @@ from itertools import groupby
 
 import pyarrow as pa
 
+from ..errors import cause_of
 from ..files import atomic
 from ..media import views
+from ..media.frames import seconds_of
 from ..media.inputs import Stamp
 from ..results import Result, Settings
 from ..stages.track import Tracker
@@ -25,28 +28,24 @@ class VideoState:
     tracker: Tracker
     faces: int = 0
     error: str | None = None
-    finished: bool = False
+    path: str | None = None  # once it is finished
     shown: dict[int, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
 
 
 class VideoWriter:
     def __init__(self, run: RunFolder, settings: Settings, clips: bool) -> None:
         self._run, self._settings, self._clips = run, settings, clips
-        self._reel: VideoState | None = None
+        self._open: dict[str, VideoState] = {}
 
-    def add(self, frames: list[tuple[Stamp, Result]]) -> Iterator[tuple[VideoState, list[Result]]]:
+    def add(self, frames: list[encoding.Filmed]) -> Iterator[tuple[VideoState, list[Result]]]:
         """Gives each video that these frames took further, with what they gave."""
-        for (stamp, source), group in groupby(frames, lambda frame: (frame[0], frame[1].source)):
-            video, results = self._reel or self._begin(source), []
-            for _, result in group:
-                tracker, result = video.tracker.after(result, self._settings.best_per_track)
+        for (stamp, source), group in groupby(frames, lambda f: (f.stamp, f.result.source)):
+            video, results = self._open.pop(source, None) or self._begin(source), []
+            for filmed in group:
+                video.path = filmed.path
+                video.tracker, result = video.tracker.after(filmed.result, self._settings)
                 video.error = video.error or result.error
                 results.append(replace(result, error=None))
-                if result.frame is None:
-                    video.finished = True
-                    video.tracker = video.tracker._replace(tracks=())
-                else:
-                    video.tracker = tracker
             with_faces = [(stamp, result) for result in results if result.faces]
             entries, rows = encoding.place(
                 self._run, encoding.draft(self._run.store, with_faces, False)
@@ -57,9 +56,10 @@ class VideoWriter:
                 (entry.error for entry in entries if entry.error), None
             )
             self._note(video, rows)
-            self._reel = None if video.finished else video
-            if video.finished:
-                self._finish(video, stamp)
+            if video.path:
+                self._finish(video, video.path, stamp)
+            else:
+                self._open[source] = video
             yield video, results
 
     def _begin(self, source: str) -> VideoState:
@@ -76,27 +76,38 @@ class VideoWriter:
             else ()
         ):
             if row["source"] == video.source and row["output"]:
-                time = row["frame"] / 25 if row["time"] is None else row["time"]
+                time = seconds_of(row["frame"], row["time"])
                 video.shown[row["track"]].append((time, row["output"]))
 
-    def _finish(self, video: VideoState, stamp: Stamp) -> None:
+    def _finish(self, video: VideoState, source: str, stamp: Stamp) -> None:
         if video.shown:
-            from ..media import clips
-
             self._run.save()
-            read = view_reader(self._run.folder)
-            for track, shown in video.shown.items():
-                path = self._run.folder / (name := views.clip_path(video.source, track))
-                (times, outputs) = zip(*shown, strict=True)
-                if self._run.store.is_blocked(name):
-                    video.error = f"another file is in the way of its clip: {name}"
-                    continue
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic(whole := self._run.store.scratch("clip.mp4")) as draft:
-                    clips.write(draft, list(times), map(read, outputs), self._settings.size)
-                whole.replace(path)
+            self._write_clips(video, source)
         # A video with faces needs no row of its own, unless it has an error to tell.
-        own = [(stamp, Result(video.source, error=video.error))] * bool(
-            video.error or not video.tracker.begun
-        )
+        tracker, own = video.tracker, []
+        if video.error or not tracker.begun or 0 < tracker.left_out == tracker.seen:
+            own.append((stamp, Result(video.source, error=video.error, left_out=tracker.left_out)))
         self._run.put_rows(encoding.draft(self._run.store, own, False).rows, {video.source: None})
+
+    def _write_clips(self, video: VideoState, source: str) -> None:
+        import av
+
+        from ..media import clips
+
+        read = view_reader(self._run.folder)
+        for track, shown in video.shown.items():
+            path = self._run.folder / (name := views.clip_path(video.source, track))
+            (times, outputs) = zip(*shown, strict=True)
+            if self._run.store.is_blocked(name):
+                video.error = f"another file is in the way of its clip: {name}"
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with atomic(whole := self._run.store.scratch("clip.mp4")) as draft:
+                    clips.write(draft, source, list(times), map(read, outputs), self._settings.size)
+            except av.FFmpegError as error:
+                if error.errno == errno.ENOSPC:
+                    raise
+                video.error = f"{name} could not be made: {cause_of(error)}"
+                continue
+            whole.replace(path)

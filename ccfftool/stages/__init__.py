@@ -1,1 +1,1 @@
-"""The steps of a face's path: detect, generate, embed, upscale and track."""
+"""The steps of a face's path: detect, steady, generate, embed, frame and track."""

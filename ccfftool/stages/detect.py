@@ -26,6 +26,7 @@ STRIDE = 8  # of the dense layout's grid
 PYRAMID_RATIO = 4
 REFINEMENTS = 3  # the most refinements that a face gets
 REFINE_AGAIN_FROM = 0.3  # the score of the last one
+FAINTEST = 0.02  # the least score that is looked at, where a face is known to be
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
 DOUBTED_UP_TO = 3  # times the smallest wanted height
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
@@ -53,23 +54,53 @@ class Detector(ABC):
         self._backend = backend
 
     @abstractmethod
-    def _scan(self, batch: Array, stream: Stream) -> Found:
-        """The candidates in a batch of canvases."""
+    def _scan(self, batch: Array, stream: Stream, least: float) -> Found:
+        """The candidates in a batch of canvases that score over `least`."""
 
     def __call__(self, images: ImageBatch, heights: np.ndarray) -> Found:
         """Each image's faces of about `heights` pixels and taller, by falling score."""
         image_index, faces = self._propose(images, heights)
-        batch, pending = self._backend.canvases((self.refine_side,) * 2), np.arange(len(faces))
-        for _ in range(REFINEMENTS):
-            before = faces[pending]
-            for start in range(0, len(pending), batch):
-                part = pending[start : start + batch]
-                faces[part] = self._refine(images, image_index[part], faces[part])
-            pending = pending[_unsettled(before, faces[pending])]
+        self._settle(images, image_index, faces)
         good = faces.scores >= self.accept_from
         good &= faces.sizes.max(-1) >= KEEP_FROM * heights[image_index]
         kept = np.flatnonzero(good)[nms(image_index[good], faces[good], SAME_FACE, math.inf)]
         return image_index[kept], faces[kept]
+
+    def within(self, images: ImageBatch, image_index: np.ndarray, boxes: np.ndarray) -> Detections:
+        """The face in each box, however faint. With no sign of one, a typical face that scores 0.
+
+        Tools draw boxes around anything from the features to the shoulders, so the first look
+        takes whatever face best fits the box.
+        """
+        faces = Detections.of(boxes=boxes, scores=0, landmarks=0)
+        typical = (geometry.VIEW_LANDMARKS - geometry.OVAL_CENTRE) / (2 * geometry.OVAL_RADII[1])
+        faces.landmarks[:] = faces.centres[:, None] + typical * faces.sizes.max(-1)[:, None, None]
+        for part in self._parts(np.arange(len(faces))):
+            affines, (index, found) = self._look(images, image_index[part], faces[part], FAINTEST)
+            found = found.transformed(affines[index])
+            fits = found.scores**2 * iou(found.boxes, boxes[part][index]) ** 0.5
+            order = np.lexsort([-fits, index])
+            order = order[fits[order] > 0]
+            seen, first = np.unique(index[order], return_index=True)
+            faces[part[seen]] = found[order[first]]
+        settled = faces.astype(float)
+        self._settle(images, image_index, settled)
+        better = (settled.scores > 0) & (iou(settled.boxes, faces.boxes) > 0.3)
+        faces[better] = settled[better]
+        return faces
+
+    def _settle(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> None:
+        """Refine the faces, in place."""
+        pending = np.arange(len(faces))
+        for _ in range(REFINEMENTS):
+            before = faces[pending]
+            for part in self._parts(pending):
+                faces[part] = self._refine(images, image_index[part], faces[part])
+            pending = pending[_unsettled(before, faces[pending])]
+
+    def _parts(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
+        batch = self._backend.canvases((self.refine_side,) * 2)
+        return (numbers[start : start + batch] for start in range(0, len(numbers), batch))
 
     def _propose(self, images: ImageBatch, heights: np.ndarray) -> Found:
         alike = defaultdict(list)
@@ -92,7 +123,7 @@ class Detector(ABC):
                 part = slice(start, start + batch)
                 both_ways = steps[part, None].repeat(2, 1)
                 canvases = images.resize(numbers[part], windows[part], both_ways, size, self._norm)
-                index, faces = self._scan(canvases, images.stream)
+                index, faces = self._scan(canvases, images.stream, self.propose_from)
                 indices.append(numbers[start + index])
                 found.append(faces.scaled(steps[start + index], windows[start + index, :2]))
         image_index, faces = np.concatenate(indices), Detections.joined(found)
@@ -119,14 +150,19 @@ class Detector(ABC):
                 return
             step *= PYRAMID_RATIO
 
-    def _refine(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> Detections:
+    def _look(
+        self, images: ImageBatch, image_index: np.ndarray, faces: Detections, least: float
+    ) -> tuple[np.ndarray, Found]:
+        """The affines of an upright crop of each face, and the candidates in those crops."""
         side = self.refine_side
         turn = faces.sizes.max(-1) * 2 / side * np.exp(1j * geometry.tilt(faces.landmarks))
         affines = geometry.from_turn(turn, faces.centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
         crops = images.align(image_index, affines, (side, side), self._norm, fill=128)
-        candidates = self._scan(crops, images.stream)
+        return affines, self._scan(crops, images.stream, least)
 
-        middle = np.tile(np.array([0.3, 0.25, 0.7, 0.75]) * side, (len(faces), 1))
+    def _refine(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> Detections:
+        affines, candidates = self._look(images, image_index, faces, self.propose_from)
+        middle = np.tile(np.array([0.3, 0.25, 0.7, 0.75]) * self.refine_side, (len(faces), 1))
         anchors = Detections.of(boxes=middle, scores=0, landmarks=0)
         means, scores = vote(np.arange(len(faces)), anchors, *candidates, 0.3)
         faces, confirmed = faces.astype(float), scores > 0
@@ -159,13 +195,12 @@ class DenseDetector(Detector):
         super().__init__(model, backend)
         self._model, self._network, self._norm = model, backend.load(model), model.convention.norm
 
-    def _scan(self, batch: Array, stream: Stream) -> Found:
+    def _scan(self, batch: Array, stream: Stream, least: float) -> Found:
         grid = next(iter(self._network(batch, stream).values()))
         shape = (len(batch), 15, *(side // STRIDE for side in batch.shape[2:]))
         if grid.shape != shape:
             raise CcffError(f"{self._model.graph} gave a grid of shape {grid.shape}, not {shape}")
-        least = math.log(self.propose_from / (1 - self.propose_from))
-        image_index, table = kernels.decode_boxes(grid, least, stream)
+        image_index, table = kernels.decode_boxes(grid, math.log(least / (1 - least)), stream)
         return image_index, Detections(table)
 
 
@@ -180,17 +215,17 @@ class YuNetDetector(Detector):
         self._graph = np.fromfile(model.graph, np.uint8)
         self._local = threading.local()
 
-    def _scan(self, batch: Array, stream: Stream) -> Found:
+    def _scan(self, batch: Array, stream: Stream, least: float) -> Found:
         import cv2
 
         size = batch.shape[2], batch.shape[1]
         if not hasattr(self._local, "net"):
             # OpenCV 5 warns of a default of its own each time that it makes this detector.
             cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-            self._local.net = cv2.FaceDetectorYN.create(
-                "onnx", self._graph, np.empty(0, np.uint8), size, self.propose_from
-            )
+            no_config = np.empty(0, np.uint8)
+            self._local.net = cv2.FaceDetectorYN.create("onnx", self._graph, no_config, size)
         self._local.net.setInputSize(size)
+        self._local.net.setScoreThreshold(least)
         found = []
         for canvas in stream.download(batch)[0]:
             rows = self._local.net.detect(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR))[1]

@@ -14,6 +14,7 @@ class FaceBatch(NamedTuple):
     landmarks: np.ndarray  # (N, 5, 2)
 
     def crops(self, template: Template) -> np.ndarray:
-        """uint8 (N, H, W, 3) RGB, on the host."""
-        cut = self.images.align(self.image_index, template.affines(self.landmarks), template.size)
+        """uint8 (N, H, W, 3) RGB, on the host. Past an image's edge they are grey."""
+        affines = template.affines(self.landmarks)
+        cut = self.images.align(self.image_index, affines, template.size, fill=128)
         return self.images.stream.download(cut)[0]

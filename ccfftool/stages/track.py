@@ -1,13 +1,15 @@
 """Follows faces from frame to frame, by where they are and by their embeddings."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..media.frames import seconds_of
 from ..ops.detections import iou
-from ..results import Face, Result
+from ..results import Face, Result, Settings
 
 # A face joins a track if it is near it and somewhat alike, or anywhere and much alike.
 NEAR, SOMEWHAT_ALIKE, MUCH_ALIKE = 0.2, 0.25, 0.6
@@ -25,6 +27,9 @@ class Track(NamedTuple):
     time: float
     missed: int
     best: Face | None
+    length: int = 0  # its faces so far
+    held: tuple[Face, ...] = ()  # those to be kept, while it is shorter than `min_track`
+    wanted: int = 0  # how many of its faces the settings keep
 
 
 class Tracker(NamedTuple):
@@ -34,37 +39,53 @@ class Tracker(NamedTuple):
     begun: int = 0  # tracks so far
     next_frame: int = 0
     glimpse: np.ndarray | None = None  # of the last frame
+    seen: int = 0  # faces so far
+    left_out: int = 0  # and how many of them were not kept
 
-    def after(self, result: Result, best_only: bool) -> tuple["Tracker", Result]:
+    def after(self, result: Result, settings: Settings) -> tuple["Tracker", Result]:
         """Take in a frame, or with no frame the video's end.
 
-        Its faces come back numbered. With `best_only`, the ended tracks' best faces do instead.
+        Its faces come back numbered, as soon as their track is long enough. With `best_per_track`,
+        the ended tracks' best faces do instead.
         """
         if result.frame is None:
-            return Tracker(), replace(result, faces=_bests(self.tracks))
-        now = result.frame / 25 if result.time is None else result.time
+            given, left_out = _closed(self.tracks, settings)
+            tracker = self._replace(tracks=(), left_out=self.left_out + left_out)
+            return tracker, replace(result, faces=tuple(given), left_out=left_out)
+        now = seconds_of(result.frame, result.time)
         live = [
             t for t in self.tracks if t.missed <= GAP_FRAMES or abs(now - t.time) <= GAP_SECONDS
         ]
         ended = [t for t in self.tracks if all(t is not other for other in live)]
-        if _is_cut(self.glimpse, result.glimpse):
+        given, left_out = _closed(ended, settings)
+        if is_cut(self.glimpse, result.glimpse):
             live = [track._replace(box=NOWHERE) for track in live]
-        matches, begun, faces = _matches(live, result.faces), self.begun, []
+        matches, begun = _matches(live, result.faces), self.begun
         tracks = {track.number: track._replace(missed=track.missed + 1) for track in live}
         for n, face in enumerate(result.faces):
             if (track := matches.get(n)) is None:
                 track = Track(begun, face.box, face.embedding, face.embedding * 0, now, 0, None)
                 begun = begun + 1
-            faces.append(face := replace(face, track=track.number))
-            best = track.best
-            if best_only and (best is None or worth(face) > worth(best)):
-                best = replace(face, view=face.view.copy())  # or it would keep its whole batch
             recent = _unit(track.recent + face.embedding)
-            fused = track.fused + worth(face) * face.embedding
-            tracks[track.number] = Track(track.number, face.box, recent, fused, now, 0, best)
-        given = _bests(ended) if best_only else tuple(faces)
-        tracker = Tracker(tuple(tracks.values()), begun, result.frame + 1, result.glimpse)
-        return tracker, replace(result, faces=given)
+            track = track._replace(
+                box=face.box, recent=recent, time=now, missed=0, length=track.length + 1
+            )
+            if settings.keeps(face):
+                track = _with(track, replace(face, track=track.number), settings)
+            else:
+                left_out += 1
+            if track.length >= settings.min_track:
+                given, track = [*given, *track.held], track._replace(held=())
+            tracks[track.number] = track
+        tracker = Tracker(
+            tracks=tuple(tracks.values()),
+            begun=begun,
+            next_frame=result.frame + 1,
+            glimpse=result.glimpse,
+            seen=self.seen + len(result.faces),
+            left_out=self.left_out + left_out,
+        )
+        return tracker, replace(result, faces=tuple(given), left_out=left_out)
 
     def stored(self) -> list[Any]:
         """As JSON's values."""
@@ -73,8 +94,29 @@ class Tracker(NamedTuple):
 
     @classmethod
     def restored(cls, stored: list[Any]) -> "Tracker":
-        tracks = tuple(Track(*map(_restored, track)) for track in stored[0])
-        return cls(tracks, *map(_restored, stored[1:]))
+        tracks = [Track(*map(_restored, track)) for track in stored[0]]
+        # Format 1 has no length, and no track is ever empty.
+        tracks = [track._replace(length=track.length or 1) for track in tracks]
+        return cls(tuple(tracks), *map(_restored, stored[1:]))
+
+
+def _with(track: Track, face: Face, settings: Settings) -> Track:
+    """The track with one more face that is wanted."""
+    fused = track.fused + worth(face) * face.embedding
+    track = track._replace(fused=fused, wanted=track.wanted + 1)
+    if not settings.best_per_track:
+        return track._replace(held=(*track.held, face))
+    if track.best is None or worth(face) > worth(track.best):
+        # A copy, or it would keep its whole batch.
+        return track._replace(best=replace(face, view=face.view.copy()))
+    return track
+
+
+def _closed(tracks: Sequence[Track], settings: Settings) -> tuple[list[Face], int]:
+    """Ended tracks' best faces, and how many faces go with those that were too short."""
+    long = [track for track in tracks if track.length >= settings.min_track]
+    bests = [replace(track.best, embedding=_unit(track.fused)) for track in long if track.best]
+    return bests, sum(track.wanted for track in tracks if track.length < settings.min_track)
 
 
 def glimpse_of(pixels: np.ndarray) -> np.ndarray:
@@ -83,7 +125,7 @@ def glimpse_of(pixels: np.ndarray) -> np.ndarray:
     return pixels[rows[:, None], columns].reshape(16, 4, 16, 4, 3).mean((1, 3)).astype(np.uint8)
 
 
-def _is_cut(before: np.ndarray | None, after: np.ndarray | None) -> bool:
+def is_cut(before: np.ndarray | None, after: np.ndarray | None) -> bool:
     if before is None or after is None:
         return False
     contrast = abs(before - before.mean()).mean()
@@ -98,12 +140,6 @@ def worth(face: Face) -> float:
 
 def _unit(vector: np.ndarray) -> np.ndarray:
     return vector / np.linalg.norm(vector)
-
-
-def _bests(tracks: tuple[Track, ...] | list[Track]) -> tuple[Face, ...]:
-    return tuple(
-        replace(track.best, embedding=_unit(track.fused)) for track in tracks if track.best
-    )
 
 
 def _matches(tracks: list[Track], faces: tuple[Face, ...]) -> dict[int, Track]:
@@ -127,10 +163,14 @@ def _stored(value: Any) -> Any:
         return {field.name: _stored(getattr(value, field.name)) for field in fields(Face)}
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()]
+    if isinstance(value, tuple):
+        return {"faces": list(map(_stored, value))}
     return value
 
 
 def _restored(value: Any) -> Any:
+    if isinstance(value, dict) and "faces" in value:
+        return tuple(map(_restored, value["faces"]))
     if isinstance(value, dict):
         return Face(**{name: _restored(each) for name, each in value.items()})
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Views larger than the generator's own, and masks of what was invented."""
+"""Views of another size than the generator's own, and masks of what was invented."""
 
 import cv2
 import numpy as np
@@ -8,9 +8,14 @@ from .faces import FaceBatch
 from .generate import GeneratorOutput
 
 
-def enlarged(turned: GeneratorOutput, faces: FaceBatch, side: int) -> list[np.ndarray]:
-    """The detail that was too fine for the generator follows its warp, and joins its view."""
+def resized(turned: GeneratorOutput, faces: FaceBatch, side: int) -> list[np.ndarray]:
+    """The detail that was too fine for the generator follows its warp, and joins a larger view.
+
+    `side` is a multiple of 4, so that the generator's crop scales to whole pixels too.
+    """
     size = side, side
+    if side <= VIEW.size[0]:
+        return [cv2.resize(view, size, interpolation=cv2.INTER_AREA) for view in turned.views]
     views = [cv2.resize(view, size, interpolation=cv2.INTER_CUBIC) for view in turned.views]
     if not {"source", "blend"} <= turned.outputs.keys():
         return views

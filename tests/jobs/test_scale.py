@@ -14,6 +14,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from conftest import COMMAND, assert_whole, cli, manifest
+from films import film
 from PIL import Image
 
 from ccfftool import CcffError, Frontalizer, Settings, scheduling, write_run
@@ -127,6 +128,7 @@ def test_views_in_tar_shards(gallery, tmp_path, monkeypatch):
                 held |= {
                     f"faces/{path.name}/{m.name}": Image.open(shard.extractfile(m)).size
                     for m in shard
+                    if not m.name.endswith(".json")
                 }
         outputs = set(manifest(out).output.dropna())
         assert held == dict.fromkeys(
@@ -147,7 +149,7 @@ def test_views_in_tar_shards(gallery, tmp_path, monkeypatch):
     next((out / "faces").iterdir()).unlink()
     assert write_run(frontalizer, gallery, out, tar=True).total == 2
     check(2)
-    assert (out / "report.html").read_text().count('alt="view"') == 4
+    assert (out / "report.html").read_text().count('alt="view"') == 6
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -265,6 +267,24 @@ cli.main()
 """
 
 
+VIDEOS_ON_RAY = """
+import os, signal, sys, ray, ray._private.state
+from ccfftool import Frontalizer, write_run
+
+ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+         object_store_memory=10**8)
+frontalizer = Frontalizer(backend="cpu", ray=True)
+frontalizer.pipeline.detect = None
+
+def progress(summary, _):
+    if summary.frames == 1:
+        for actor in ray._private.state.actors().values():
+            os.kill(actor["Pid"], signal.SIGKILL)
+
+write_run(frontalizer, *sys.argv[1:], video_out=True, progress=progress)
+"""
+
+
 def on_ray(script, photos, tmp_path):
     if not find_spec("ray"):
         pytest.skip("needs the ray extra")
@@ -295,3 +315,13 @@ def test_ray_with_a_worker_killed_mid_run(many, tmp_path, frontalizer):
     )
     assert len(before) == 2 and before[0] not in after
     assert_equal_to_one_process(tmp_path / "out", many, frontalizer)
+
+
+def test_videos_spread_over_ray_and_outlive_their_workers(astronaut, tmp_path, frontalizer):
+    (videos := tmp_path / "videos").mkdir()
+    for name, length in ("a", 110), ("b", 70), ("c", 3):
+        film(videos / f"{name}.mp4", [astronaut.rotate(n % 7) for n in range(length)])
+    astronaut.save(videos / "b.jpg")
+    on_ray(VIDEOS_ON_RAY, videos, tmp_path)
+    assert_equal_to_one_process(tmp_path / "out", videos, frontalizer)
+    assert len(list((tmp_path / "out/clips").iterdir())) == 3

@@ -2,14 +2,14 @@
 
 import json
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
 from conftest import ROOT, cli, manifest
 
-from ccfftool import CcffError, Frontalizer, write_run
+from ccfftool import CcffError, Frontalizer, search, write_run
 from ccfftool.jobs.export import export
-from ccfftool.jobs.search import nearest
 from ccfftool.jobs.upgrade import settings_for, upgrade
 from ccfftool.runs.stores import view_reader
 
@@ -41,7 +41,7 @@ def test_an_old_run_exports_and_is_told_to_upgrade(run):
     assert export(run, run.parent / "export", "csv") == 5
     stored = np.stack(manifest(run).embedding.dropna())
     np.testing.assert_array_equal(np.load(run.parent / "export/embeddings.npy"), stored)
-    for job in (resumed, lambda run: nearest(run, STORED / "photos/grace.jpg", 1, "builtin")):
+    for job in (resumed, lambda run: search(run, STORED / "photos/grace.jpg")):
         with pytest.raises(CcffError, match=f"ccfftool upgrade {run}"):
             job(run)
     assert all(path.read_bytes() == content for path, content in before.items())
@@ -84,8 +84,12 @@ def test_a_face_with_no_source_keeps_its_row_and_view(run, fate):
     assert views(run)[1:] == pictures[1:] and after.quality[1:].isna().all()
     assert (run / "clips/talk.mp4_track0.mp4").read_bytes() == clip
     assert run.name == "tar" or len(list(run.glob("masks/**/*.png"))) == 5
-    first, second = nearest(run, STORED / "photos/grace.jpg", 2, "builtin")[1]
-    assert first["source"] == "grace.jpg" and first["cosine"] > 0.7 > 0.3 > second["cosine"]
+    first, second = search(run, STORED / "photos/grace.jpg", top=2)
+    assert first.source == "grace.jpg" and first.cosine > 0.7 > 0.3 > second.cosine
+    for row in after.itertuples() if run.name == "tar" else ():
+        with tarfile.open((run / row.output).parent) as shard:
+            note = json.load(shard.extractfile(f"{(run / row.output).stem}.json"))
+        np.testing.assert_allclose(note["embedding"], row.embedding, atol=1e-6)
 
 
 def test_a_face_with_neither_source_nor_view_keeps_its_row(run):

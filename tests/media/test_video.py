@@ -10,7 +10,7 @@ from films import CODECS, film
 from PIL import Image
 
 from ccfftool import Frontalizer, Result, Settings, write_run
-from ccfftool.media import clips, hdr
+from ccfftool.media import hdr
 from ccfftool.media.frames import unrolled
 from ccfftool.media.inputs import Item
 from ccfftool.runs import folder as runfolder
@@ -92,7 +92,7 @@ def test_a_cut_ends_a_track_unless_the_face_is_clearly_the_same(
     for frame, vector in enumerate([[1, 0], [cosine, (1 - cosine**2) ** 0.5]]):
         face = replace(clean, embedding=np.array(vector, "f"))
         result = Result("a", (face,), frame=frame, glimpse=glimpse_of(shots[frame]))
-        tracker = Tracker.restored(tracker.after(result, False)[0].stored())
+        tracker = Tracker.restored(tracker.after(result, Settings())[0].stored())
     assert tracker.begun == tracks
 
 
@@ -225,16 +225,6 @@ def test_a_changed_video_loses_its_old_views_and_clips(scene, tmp_path):
         )
     assert assert_whole(tmp_path / "out").frame.tolist() == [2, 4, 6]
     assert cli(*job, "--best-per-track").returncode == 2
-
-
-def test_a_clip_is_steadier_than_its_views(clean):
-    shifts = np.random.default_rng(0).integers(-2, 3, (20, 2))
-    views = np.array([np.roll(clean.view, shift, (0, 1)) for shift in shifts])
-    before, after = (
-        abs(np.diff(np.array(v, int)[:, 20:-20, 20:-20], axis=0)).mean()
-        for v in (views, list(clips.steadied(views)))
-    )
-    assert after < before / 2
 
 
 def test_tags_that_are_not_utf8_do_no_harm(scene, frontalizer, tmp_path):

@@ -107,7 +107,7 @@ import os, signal, sys
 from ccfftool import Frontalizer, write_run
 from ccfftool.media import clips
 
-clips.steadied = lambda views: os.kill(os.getpid(), signal.SIGKILL)
+clips._pictures = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 write_run(Frontalizer(), *sys.argv[1:], video_out=True)
 """
 

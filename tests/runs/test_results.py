@@ -15,7 +15,7 @@ from PIL import Image
 
 from ccfftool import Frontalizer, Settings, write_run
 from ccfftool.models.cards import BUILTIN
-from ccfftool.runs import page
+from ccfftool.runs import html
 
 MARKUP, FORMULA = '<img src=x onerror="document.title=1">\x1b[2J.jpg', "=1+1,é.jpg"
 
@@ -48,7 +48,7 @@ def test_a_format_1_report_keeps_its_frames(run, frontalizer, gallery):
     marked = "".join(
         f'<img alt="photo" data-frame="{key}" src="{uri}">' for key, uri in frames.items()
     )
-    (run / "report.html").write_text(page.SIGNATURE + marked)
+    (run / "report.html").write_text(html.SIGNATURE + marked)
     (run / "run.json").write_text(
         (run / "run.json").read_text().replace('"format": 2', '"format": 1')
     )
@@ -64,7 +64,7 @@ def test_the_report_is_of_bounded_size(frontalizer, gallery, tmp_path):
         os.link(gallery / "a.jpg", gallery / f"{number}.jpg")
     write_run(frontalizer, gallery, tmp_path / "out")
     text = (tmp_path / "out/report.html").read_text()
-    assert text.count("<figure>") == 4 + 12 and text.count("the file is empty") == 100
+    assert text.count("<figure>") == 4 + 12 + 12 and text.count("the file is empty") == 100
 
 
 def test_someone_elses_report_is_left_alone(frontalizer, gallery):

@@ -1,6 +1,5 @@
 """What each kind of photo folder says about its photos: who, which sitting, and at what angle."""
 
-import csv
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from scipy.io.matlab import MatReadError
 from ccfftool.errors import CcffError, PhotoError
 from ccfftool.evaluation import multipie
 from ccfftool.media.inputs import Item, Walker, listed_path, name_roots
+from ccfftool.media.tables import number_in, rows_of
 
 Layout = Literal["plain", "people", "multipie", "300wlp"]
 _MAT = {"Shape_Para": 199, "Exp_Para": 29, "Tex_Para": 40}
@@ -72,31 +72,10 @@ def _label(item: Item, layout: Layout) -> Label | None:
     return Label("", re.sub(r"_\d+\.\w+$", "", item.source), turn, values.astype(float))
 
 
-def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows under the header, each with its line's number. A title may stand above that."""
-    with table.open(newline="", encoding="utf-8-sig") as file:
-        for above, line in enumerate(iter(file.readline, ""), 1):
-            for delimiter in ",;\t":
-                cells = next(csv.reader([line], delimiter=delimiter), [])
-                if "path" in (header := [cell.strip().lower() for cell in cells]):
-                    for cells in (reader := csv.reader(file, delimiter=delimiter)):
-                        row = dict(zip(header, map(str.strip, cells), strict=False))
-                        yield above + reader.line_num, row
-                    return
-
-
 def _listed(table: Path) -> Iterator[tuple[Item, Label]]:
-    try:
-        rows = list(_rows(table))
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise CcffError(f"cannot read {table} as UTF-8 CSV: {error}") from error
-    if not rows:
-        raise CcffError(f"{table} needs rows under a header that names a path column")
-    for number, row in rows:
-        if not any(row.values()):
-            continue
+    for number, row in list(rows_of(table)):
         try:
-            turn = abs(float(row["yaw"].replace(",", "."))) if row.get("yaw") else None
+            turn = abs(number_in(row["yaw"])) if row.get("yaw") else None
             if not row.get("path") or (turn is not None and not turn <= 120):
                 raise ValueError
         except ValueError:

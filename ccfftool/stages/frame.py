@@ -1,0 +1,113 @@
+"""The framing stage: each face's picture and mask, in the wanted template and size."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ..ops import geometry, kernels
+from ..ops.framings import FRAMINGS, Framing
+from ..ops.geometry import VIEW, VIEW_LANDMARKS
+from . import upscale
+from .faces import FaceBatch
+from .generate import GeneratorOutput
+
+FRONTAL, TURNED = 4, 14  # degrees: up to the first, a view lines up with its photo
+FEATHER = 1 / 12  # of a view's side: where it fades into what lies around it
+BLURRED_SIDE = 12  # a picture is blurred by shrinking it to this
+
+
+class Framed(NamedTuple):
+    pictures: list[np.ndarray]  # uint8 (side, side, 3)
+    masks: list[np.ndarray]  # uint8 (side, side), 255 where invented. Empty unless asked for
+
+
+def cropped(faces: FaceBatch, framing: Framing, side: int, masks: bool = False) -> Framed:
+    """The photos' own pixels, not turned."""
+    return _cut(faces, framing.affines(faces.landmarks, side), framing, side, masks)
+
+
+def frontalized(
+    generated: GeneratorOutput,
+    faces: FaceBatch,
+    poses: np.ndarray,
+    framing: Framing,
+    side: int,
+    visibility: GeneratorOutput | None = None,
+) -> Framed:
+    """The generator's views, and around them the photos. `visibility` asks for masks too."""
+    full = max(4, 4 * round(VIEW.size[0] * framing.zoom(side) / 4))
+    views = upscale.resized(generated, faces, full)
+    sizes = faces.images.sizes[faces.image_index]
+    masks = upscale.masks(generated, visibility, sizes, full) if visibility else []
+    if framing == FRAMINGS["view"] and full == side:
+        return Framed(views, masks)
+
+    # A frontal face's landmarks are known in its view. A turned face's are taken to be typical.
+    in_photo = VIEW.affines(faces.landmarks)
+    turned = ((abs(poses[:, :2]).max(1) - FRONTAL) / (TURNED - FRONTAL)).clip(0, 1)
+    own = geometry.apply(geometry.invert(in_photo), faces.landmarks)
+    in_view = framing.affines(own + turned[:, None, None] * (VIEW_LANDMARKS - own), side)
+    affines = in_view * full / VIEW.size[0]
+    framed = Framed(
+        [_warped(view, affine, side) for view, affine in zip(views, affines, strict=True)],
+        [_warped(mask, affine, side) for mask, affine in zip(masks, affines, strict=False)],
+    )
+    if not (wider := np.flatnonzero(~_within(in_view, side, np.array(VIEW.size)))).size:
+        return framed
+
+    inner = np.concatenate([in_view, np.broadcast_to([0, 0, 1], (len(in_view), 1, 3))], 1)
+    around = _cut(faces, in_photo @ inner, framing, side, bool(visibility))
+    for n in wider:
+        # Around a turned face the photo no longer lines up with the view, so it is blurred.
+        outer = around.pictures[n]
+        outer = cv2.addWeighted(outer, 1 - turned[n], _blurred(outer), turned[n], 0)
+        weight = _depth(in_view[n], side, VIEW.size, FEATHER * VIEW.size[0])
+        framed.pictures[n] = cv2.blendLinear(framed.pictures[n], outer, weight, 1 - weight)
+        if visibility:
+            invented = np.maximum(around.masks[n], np.uint8(255 * turned[n]))
+            framed.masks[n] = cv2.blendLinear(framed.masks[n], invented, weight, 1 - weight)
+    return framed
+
+
+def _cut(faces: FaceBatch, affines: np.ndarray, framing: Framing, side: int, masks: bool) -> Framed:
+    """Past a photo's edge lies a blur of it, or for `arcface` black, as in InsightFace."""
+    images, index, _ = faces
+    fill, sizes = 0 if framing == FRAMINGS["arcface"] else None, images.sizes[index]
+    (crops,) = images.stream.download(images.align(index, affines, (side, side), fill=fill))
+    framed = Framed(list(crops), list(np.zeros(crops.shape[:3], np.uint8)) if masks else [])
+    for n in np.flatnonzero(~_within(affines, side, sizes)):
+        shown = _depth(affines[n], side, sizes[n], float(geometry.scale_of(affines[n])))
+        if fill is None:
+            framed.pictures[n] = cv2.blendLinear(crops[n], _blurred(crops[n]), shown, 1 - shown)
+        if masks:
+            framed.masks[n] = (255.5 - 255 * shown).astype(np.uint8)
+    return framed
+
+
+def _within(affines: np.ndarray, side: int, sizes: np.ndarray) -> np.ndarray:
+    """Whether each crop lies wholly in its picture."""
+    corners = geometry.apply(affines, np.array([[0, 0], [side, 0], [0, side], [side, side]]))
+    return ((corners > -0.01) & (corners < sizes[..., None, :] + 0.01)).all((1, 2))
+
+
+def _depth(affine: np.ndarray, side: int, size: kernels.Size, fade: float) -> np.ndarray:
+    """(side, side) over a crop: 0 outside its picture, rising to 1 at `fade` pixels within it."""
+    axis = np.arange(side, dtype=np.float32) + 0.5
+    depths = []
+    for (across, down, shift), length in zip(affine.tolist(), size, strict=True):
+        half = float(length) / 2
+        depths.append(half - abs(across * axis + (down * axis + (shift - half))[:, None]))
+    return (np.minimum(*depths) / fade).clip(0, 1)
+
+
+def _blurred(picture: np.ndarray) -> np.ndarray:
+    small = cv2.resize(picture, (BLURRED_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    return cv2.resize(cv2.blur(small, (3, 3)), picture.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+
+
+def _warped(picture: np.ndarray, affine: np.ndarray, side: int) -> np.ndarray:
+    # OpenCV puts pixels' centres on whole numbers.
+    shifted = np.column_stack([affine[:, :2], affine @ [0.5, 0.5, 1] - 0.5])
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(picture, shifted, (side, side), None, flags, cv2.BORDER_REPLICATE)
