@@ -64,7 +64,7 @@ class RefinerSamples:
         sample = self.faces.profiled(rng, photo := pick(rng, self.whole), new_backdrop=False)
         return Sample(
             sample.crop,
-            *sample.subject.frontal(),
+            *sample.subject.render(turned.frontal_mesh(sample), VIEW.size),
             _smile(photo),
             turned.true_flow(sample)[:2],
             True,

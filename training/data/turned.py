@@ -7,7 +7,7 @@ import numpy as np
 
 from ccfftool.errors import CcffError
 from ccfftool.face3d import render
-from ccfftool.face3d.head import VERTICES
+from ccfftool.face3d.head import PIVOT, VERTICES
 from ccfftool.face3d.render import Subject
 from ccfftool.ops import geometry
 from ccfftool.ops.geometry import VIEW
@@ -17,6 +17,8 @@ from . import augment
 from .augment import Rng
 from .corpus import SCENES
 from .dataset import Photo, TrainingSet
+
+KEEPS_FRAMING = (30, 55)  # degrees of yaw: wholly up to the first, and not at all from the second
 
 
 class TurnedCrop(NamedTuple):
@@ -89,6 +91,20 @@ class TurnedFaces:
         return augment.backdrop(rng, self.scenes, GENERATOR_CROP.size)
 
 
+def frontal_mesh(sample: TurnedCrop) -> np.ndarray:
+    """The head's mesh in the true view, at the height and the scale that it has in the crop.
+
+    Video crops are steadied. A flow that put each mouth in its usual place would zoom the head as
+    the mouth opens. A profile's landmarks are too rough to keep, so its flow corrects them.
+    """
+    _, subject, vertices, pose = sample
+    eyes, mouth = geometry.midpoints(render.landmarks(vertices))
+    kept = np.interp(abs(pose[0]), KEEPS_FRAMING, (1, 0))
+    zoom = np.linalg.norm(mouth - eyes) / (VIEW.points[1][1] - PIVOT[1]) - 1
+    mesh = subject.turned(np.zeros(3))
+    return mesh + kept * ((mesh - PIVOT) * zoom + [0, eyes[1] - PIVOT[1], 0])
+
+
 def true_flow(sample: TurnedCrop) -> np.ndarray:
     """(4, 32, 32) over the frontal view.
 
@@ -97,7 +113,7 @@ def true_flow(sample: TurnedCrop) -> np.ndarray:
     _, subject, vertices, _ = sample
     cell = VIEW.size[0] / FLOW_SIDE
     on_face = np.arange(len(vertices)) < VERTICES
-    front = np.column_stack([subject.turned(np.zeros(3)) / cell, vertices, on_face])
+    front = np.column_stack([frontal_mesh(sample) / cell, vertices, on_face])
     x, y, z, face = np.nan_to_num(
         subject.head.draw(front, (FLOW_SIDE,) * 2)[..., 3:].transpose(2, 0, 1)
     )
