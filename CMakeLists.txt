@@ -17,9 +17,9 @@ if(CCFFTOOL_CUDA AND CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   target_sources(_kernels PRIVATE csrc/launch.cu)
   target_compile_definitions(_kernels PRIVATE CCFF_CUDA)
-  # A static runtime lets the module import where there is no driver. sm_75 is also kept as
-  # PTX, which the driver compiles for any later GPU.
-  set_target_properties(_kernels PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_ARCHITECTURES 75)
+  # A static runtime lets the module import where there is no driver. Each GPU family gets machine
+  # code, because a driver that is older than nvcc cannot compile its PTX.
+  set_target_properties(_kernels PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_ARCHITECTURES all-major)
 endif()
 
 install(TARGETS _kernels LIBRARY DESTINATION .)

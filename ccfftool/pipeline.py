@@ -17,8 +17,8 @@ import numpy as np
 
 from . import scheduling
 from .backends import Backend
-from .backends.choice import FASTEST_FIRST, BackendName, obstacle, open_backend
-from .errors import Unsupported, cause_of
+from .backends.choice import FASTEST_FIRST, BackendName, obstacle, old_driver, open_backend
+from .errors import CcffError, Unsupported, cause_of
 from .media import decoding
 from .media.archives import Member
 from .media.decoding import Picture
@@ -117,18 +117,23 @@ class Pipeline:
         chosen = {role: cards.find(role, getattr(settings, role)) for role in get_args(Role)}
 
         def on(name: str) -> Pipeline:
-            opened = open_backend(name, workers, tuple(devices or [0]))
-            log.info("Back end: %s, workers: %d", opened.name, workers)
-            return cls(settings, chosen, opened)
+            try:
+                opened = open_backend(name, workers, tuple(devices or [0]))
+                log.info("Back end: %s, workers: %d", opened.name, workers)
+                return cls(settings, chosen, opened)
+            except (MemoryError, RuntimeError) as error:  # the kernels and torch raise the second
+                raise Unsupported(f"the {name} back end cannot start: {error}") from error
 
         if backend != "auto":
             return on(backend)
         *faster, last = (name for name in FASTEST_FIRST if not (devices and name == "cpu"))
+        if not devices and (cause := old_driver()):
+            log.warning("Passing over the GPU: %s", cause)
         for name in faster:
             try:
                 if not obstacle(name):
                     return on(name)
-            except Unsupported as error:
+            except CcffError as error:
                 log.warning("Passing over %s: %s", name, error)
         return on(last)
 

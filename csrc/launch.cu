@@ -50,6 +50,12 @@ void clear_cuda(void* data, size_t bytes, uintptr_t stream) {
   check(cudaMemsetAsync(data, 0, bytes, reinterpret_cast<cudaStream_t>(stream)));
 }
 
+int cuda_driver() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
 // With no driver the call fails and leaves the count unwritten.
 int cuda_devices() {
   int count = 0;

@@ -41,4 +41,7 @@ void clear_cuda(void* data, size_t bytes, uintptr_t stream);
 
 int cuda_devices();
 
+// The newest CUDA that the driver runs, as 1000 * major + 10 * minor. It is 0 with no driver.
+int cuda_driver();
+
 }  // namespace ccff

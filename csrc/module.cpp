@@ -171,8 +171,10 @@ PYBIND11_MODULE(_kernels, m) {
 #ifdef CCFF_CUDA
   m.attr("with_cuda") = true;
   m.def("cuda_devices", &cuda_devices);
+  m.def("cuda_driver", &cuda_driver);
 #else
   m.attr("with_cuda") = false;
   m.def("cuda_devices", [] { return 0; });
+  m.def("cuda_driver", [] { return 0; });
 #endif
 }

@@ -35,7 +35,7 @@ class Block:
 class HostDriver:
     """Copies to the host happen as late as a GPU may do them: when their stream is waited for."""
 
-    ordinal, gpu, largest = 0, "no GPU", np.inf
+    ordinal, gpu, turing, largest = 0, "no GPU", False, np.inf
 
     def __init__(self):
         self.queues, self.replays, self.inside = {1: []}, 0, threading.local()
@@ -108,6 +108,12 @@ class HostBackend(gpu.GpuBackend):
 
     def fingerprint(self, model):
         return model.digest()
+
+
+class Reference(CpuBackend):
+    """The CPU, scanning the same canvases as a GPU."""
+
+    canvas = gpu.GpuBackend.canvas
 
 
 @pytest.fixture

@@ -42,6 +42,11 @@ class Backend(ABC):
         """A stream for one batch. This may wait for one to come free."""
         return nullcontext(HOST)
 
+    def canvas(self, size: Size) -> Size:
+        """The canvas for a picture of this size. There are few, since each is prepared once."""
+        width, height = (side + -side % (32 if side <= 512 else 64) for side in size)
+        return width, height
+
     def canvases(self, size: Size) -> int:
         """How many canvases of this size the detector takes at once."""
         return max(1, self.limits.canvas_pixels // math.prod(size))

@@ -11,14 +11,24 @@ BackendName = Literal["auto", "cpu", "tensorrt", "torch"]
 FASTEST_FIRST = ("tensorrt", "torch", "cpu")
 
 
+def old_driver() -> str | None:
+    """Why the NVIDIA driver will not do, if there is one."""
+    major, minor = divmod(_kernels.cuda_driver() // 10, 100)
+    if not 0 < major < 13:
+        return None
+    return f"the NVIDIA driver is for CUDA {major}.{minor}: CUDA 13 needs driver 580 or later"
+
+
 def obstacle(name: str) -> str | None:
     """Why this back end cannot run, and what would mend that."""
     if name == "cpu":
         return None if find_spec("openvino") else "openvino is not installed"
     if not _kernels.with_cuda:
         return "ccfftool was built without CUDA: reinstall it with nvcc on PATH"
+    if cause := old_driver():
+        return cause
     if not _kernels.cuda_devices():
-        return "no NVIDIA GPU with a recent enough driver was found"
+        return "no NVIDIA GPU was found"
     if name == "tensorrt" and not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
         return "TensorRT is not installed: install the [gpu] or [rtx] extra"
     for module in ("cuda", "onnx", "onnxscript", *["torch"] * (name == "torch")):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from ..errors import CcffError
+from ..errors import CcffError, Unsupported
 
 _POOL_BYTES = 64 << 20
+_TURING = (7, 5)  # its compute capability
 
 
 def _ok(answer: tuple[Any, ...]) -> Any:
@@ -44,6 +45,19 @@ class Driver:
         _ok(cu.cuInit(0))
         self.ordinal, device = ordinal, _ok(cu.cuDeviceGet(ordinal))
         self.gpu = ctypes.create_string_buffer(_ok(cu.cuDeviceGetName(128, device))).value.decode()
+        major, minor, has_pools = (
+            _ok(cu.cuDeviceGetAttribute(attribute, device))
+            for attribute in (
+                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+            )
+        )
+        self.turing = (major, minor) == _TURING
+        if (major, minor) < _TURING:
+            raise Unsupported(f"the {self.gpu} is older than Turing, the first that CUDA 13 runs")
+        if not has_pools:
+            raise Unsupported(f"the {self.gpu} has no CUDA memory pools, which the kernels need")
         self._context = _ok(cu.cuDevicePrimaryCtxRetain(device))
         # The kernels take their tables from this pool, which by default empties at each wait.
         pool = _ok(cu.cuDeviceGetDefaultMemPool(device))

@@ -21,26 +21,37 @@ Runtime = Literal["tensorrt", "rtx"]
 MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 EXTRAS = {"tensorrt": "gpu", "rtx": "rtx"}
 Profile = tuple[Shape, Shape, Shape]  # the least, the usual and the most
+SMALL_BATCH = 16  # times smaller than a full one
 log = logging.getLogger("ccfftool")
 
 
 def profiles(model: Model, batch: int | None) -> list[Profile]:
-    """A detector has one for each size of canvas, so that none needs memory for a huge batch."""
-    if model.role != "detector":
-        width, height = model.convention.template.size
-        most = LIMITS.faces * (2 if model.role == "embedder" else 1)  # sources and views together
-        least, usual, most = (batch,) * 3 if batch else (1, most, most)
-        return [((least, 3, height, width), (usual, 3, height, width), (most, 3, height, width))]
-    sides = [side for n in range(6, 16) if (side := 1 << n) <= LARGEST_CANVAS]
-    largest = [(batch or LIMITS.canvas_pixels // side**2, 3, side, side) for side in sides]
-    return [((batch or 1, 3, 32, 32), shape, shape) for shape in largest]
+    """The smallest come first. `batch` is the graph's own, if that is fixed.
+
+    A context may want the scratch memory of its profile's largest shape. So each size of input has
+    its own profiles: one for full batches, and one for small ones, as after running out of memory.
+    """
+    if model.role == "detector":
+        sides = [side for n in range(6, 16) if (side := 1 << n) <= LARGEST_CANVAS]
+        full, least = {(side, side): LIMITS.canvas_pixels // side**2 for side in sides}, (32, 32)
+    else:
+        least = model.convention.template.size[::-1]
+        # An embedder takes the sources and the views together.
+        full = {least: LIMITS.faces * (2 if model.role == "embedder" else 1)}
+    largest = [
+        (batch or max(1, count // share), 3, *size)
+        for share in ((1,) if batch else (SMALL_BATCH, 1))
+        for size, count in full.items()
+    ]
+    return [((batch or 1, 3, *least), shape, shape) for shape in largest]
 
 
 @dataclass(frozen=True)
 class Compiler:
     runtime: Runtime
-    gpu: str  # its name. TensorRT-RTX's engines are for any RTX card
+    gpu: str  # its name
     folder: Path
+    turing: bool = False  # TensorRT-RTX has one engine for these cards, and one for all later ones
 
     @cached_property
     def trt(self) -> ModuleType:
@@ -54,7 +65,7 @@ class Compiler:
         return self.trt.Logger(self.trt.Logger.ERROR)
 
     def path(self, model: Model) -> Path:
-        target = "" if self.runtime == "rtx" else self.gpu
+        target = self.turing if self.runtime == "rtx" else self.gpu
         facts = [
             sha256(model.graph),
             graphs.VERSION,
@@ -78,6 +89,11 @@ class Compiler:
             raise Unsupported(f"TensorRT cannot read {model.graph}: {parser.get_error(0)}")
         config = builder.create_builder_config()
         config.clear_flag(trt.BuilderFlag.TF32)  # it would round the sampling grids as FP16 does
+        if self.runtime == "rtx":
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or no graph can be recorded
+            if self.turing:
+                config.num_compute_capabilities = 1
+                config.set_compute_capability(trt.ComputeCapability.SM75, 0)
         name, (batch, *_) = graphs.input_of(graph)
         for shapes in profiles(model, batch):
             profile = builder.create_optimization_profile()

@@ -5,6 +5,7 @@ that meets the same shape again on a stream is recorded as a CUDA graph, and rep
 """
 
 import gc
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from queue import LifoQueue
 from threading import RLock
 from typing import TYPE_CHECKING
 
-from ..errors import PhotoError
+from ..errors import CcffError, PhotoError
 from ..models.cards import Model
 from ..ops.kernels import Size
 from ..ops.streams import Array, Stream
@@ -25,12 +26,14 @@ if TYPE_CHECKING:
     from .cuda import Driver
 
 LIMITS = Limits(photos=256, pixel_bytes=128 << 20, faces=256, canvas_pixels=1 << 22)
-STREAMS, PLANS = 3, 48
+STREAMS = 3
+PLANS = 128  # kept for each stream: more than the shapes that the built-in models can meet
 HELPER_BYTES = 3 << 30  # of GPU memory, for another process
 DEFAULT_STREAM = 1  # as __cuda_array_interface__ and the driver both number it
 Shape = tuple[int, ...]
 Place = Callable[[str, Shape], DeviceArray]  # gives the array for an output of that name and shape
 Call = Callable[[DeviceArray, Place], None]
+log = logging.getLogger("ccfftool")
 
 
 class Engine(ABC):
@@ -39,6 +42,9 @@ class Engine(ABC):
     @abstractmethod
     def prepare(self, shape: Shape, stream: GpuStream) -> Call:
         """A function that queues one pass of that shape on the stream."""
+
+    def keep_compiled(self) -> None:  # noqa: B027
+        """Called after a shape's first pass, which may have compiled kernels."""
 
     def record(self, launch: Callable[[], None], stream: GpuStream) -> Callable[[], None]:
         return stream.driver.record(launch, stream.handle)
@@ -106,6 +112,9 @@ class GpuBackend(Backend):
         finally:
             self._streams.put(stream)
 
+    def canvas(self, size: Size) -> Size:
+        return canvas_side(size), canvas_side(size)
+
     def canvases(self, size: Size) -> int:
         return max(1, self.limits.canvas_pixels // canvas_side(size) ** 2)
 
@@ -170,6 +179,9 @@ class GpuBackend(Backend):
             gc.disable()
             try:
                 return engine.record(plan.launch, stream)
+            except (CcffError, MemoryError) as error:
+                log.info("A network will run without a CUDA graph: %s", error)
+                return plan.launch
             finally:
                 if collecting:
                     gc.enable()
@@ -189,4 +201,5 @@ def _planned(engine: Engine, batch: DeviceArray, step: int, stream: GpuStream) -
             call(batch.rows(start, step), partial(place, start))
 
     launch()
+    engine.keep_compiled()
     return _Plan(launch, outputs)

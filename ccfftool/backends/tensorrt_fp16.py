@@ -28,7 +28,7 @@ def installed_runtime() -> Runtime:
 class TensorRtBackend(GpuBackend):
     @cached_property
     def compiler(self) -> Compiler:
-        return Compiler(installed_runtime(), self.driver.gpu, engine_folder())
+        return Compiler(installed_runtime(), self.driver.gpu, engine_folder(), self.driver.turing)
 
     @cached_property
     def _runtime(self) -> Any:
@@ -51,12 +51,16 @@ class TensorRtBackend(GpuBackend):
             engine = self._runtime.deserialize_cuda_engine(self.compiler.build(model).read_bytes())
         if engine is None:
             raise Unsupported(f"{self.name} cannot load the engine {path}")
+        if self.compiler.runtime == "rtx":
+            kernels = cache.folder() / "kernels" / f"{path.stem}-{self.driver.ordinal}"
+            return RtxEngine(self.compiler.trt, self._runtime, engine, kernels)
         return TensorRtEngine(self.compiler.trt, self._runtime, engine)
 
 
 class TensorRtEngine(Engine):
     def __init__(self, trt: Any, runtime: Any, engine: Any) -> None:
-        self._trt, self._engine, self._runtime = trt, engine, runtime  # which must outlive it
+        self._engine, self._runtime = engine, runtime  # which must outlive it
+        self._context_options = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         names = [engine.get_tensor_name(n) for n in range(engine.num_io_tensors)]
         (self._input,) = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self._outputs = [name for name in names if name != self._input]
@@ -71,9 +75,7 @@ class TensorRtEngine(Engine):
         """A graph is only good while its context keeps its shape, so each shape has a context."""
         fitting = [n for n, most in enumerate(self._largest) if np.less_equal(shape, most).all()]
         _must(bool(fitting), f"has no profile for {shape}")
-        context = self._engine.create_execution_context(
-            self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        )
+        context = self._engine.create_execution_context(self._context_options)
         if context is None:
             raise MemoryError("the GPU is out of memory")
         _must(
@@ -94,6 +96,27 @@ class TensorRtEngine(Engine):
             _must(context.execute_async_v3(stream.handle), "failed to run")
 
         return call
+
+
+class RtxEngine(TensorRtEngine):
+    """TensorRT-RTX compiles kernels as it meets each shape. The file `kernels` keeps them."""
+
+    def __init__(self, trt: Any, runtime: Any, engine: Any, kernels: Path) -> None:
+        super().__init__(trt, runtime, engine)
+        config = engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(self._context_options)
+        # Or a graph could record the slow kernel that stands in until the right one is ready.
+        config.dynamic_shapes_kernel_specialization_strategy = (
+            trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        )
+        self._path, self._kernels = kernels, config.create_runtime_cache()
+        if kernels.is_file():
+            self._kernels.deserialize(kernels.read_bytes())  # it ignores another machine's
+        config.set_runtime_cache(self._kernels)
+        self._context_options = config
+
+    def keep_compiled(self) -> None:
+        cache.store(self._path, bytes(self._kernels.serialize()))
 
 
 def _must(succeeded: bool, trouble: str) -> None:

@@ -38,7 +38,9 @@ class TorchEngine(Engine):
     def __init__(self, graph: onnx.ModelProto, device: torch.device) -> None:
         self._module, self._device = TorchGraph(graph).to(device), device
         self.fixed_batch = graphs.input_of(graph)[1][0]
-        self._pools: dict[int, Any] = {}
+        self._pools: dict[int, Any] = {}  # by stream
+        # None is ever dropped: that can free the cuBLAS workspace of the others on its stream.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
         torch.cuda.current_stream(device).synchronize()
 
     def prepare(self, shape: Shape, stream: GpuStream) -> Call:
@@ -54,16 +56,15 @@ class TorchEngine(Engine):
 
     def record(self, launch: Callable[[], None], stream: GpuStream) -> Callable[[], None]:
         """torch has to do the recording, so that it keeps the graph's memory apart."""
-        graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph := torch.cuda.CUDAGraph())
         with self._on(stream):
-            # A stream runs one graph at a time, so they can share memory. The first holds it open.
-            first = self._pools.get(stream.handle)
-            graph.capture_begin(first and first.pool(), capture_error_mode="thread_local")
+            # A stream runs one graph at a time, so they can share memory.
+            graph.capture_begin(self._pools.get(stream.handle), capture_error_mode="thread_local")
             try:
                 launch()
             finally:
                 graph.capture_end()
-        self._pools.setdefault(stream.handle, graph)
+        self._pools.setdefault(stream.handle, graph.pool())
 
         def replay() -> None:
             with self._on(stream):

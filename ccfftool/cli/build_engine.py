@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 from typer import Option
 
 from .. import _kernels
+from ..backends.choice import old_driver
 from ..errors import CcffError, needs
 from ..models import cards
 from . import options
@@ -28,9 +29,9 @@ def build_engine(
     chosen = [cards.find(role, name) for role, name in names.items()]
     # TensorRT can crash the process where there is no driver, so look first.
     if runtime == "tensorrt" and device >= _kernels.cuda_devices():
+        cause = old_driver() or f"GPU {device} was not found"
         raise CcffError(
-            f"TensorRT builds on the GPU that will run it, and GPU {device} was not found. "
-            "--runtime rtx needs none"
+            f"TensorRT builds on the GPU that will run it, and {cause}. --runtime rtx needs none"
         )
     with needs("gpu" if runtime == "tensorrt" else "rtx"):
         from ..backends.cuda import Driver

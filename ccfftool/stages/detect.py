@@ -143,8 +143,8 @@ class Detector(ABC):
             for y in range(0, max(1, rows - shared), side - shared):
                 for x in range(0, max(1, columns - shared), side - shared):
                     right, bottom = min(x + side, columns), min(y + side, rows)
-                    size = _canvas((right - x) / step), _canvas((bottom - y) / step)
-                    yield _Tile(canvas=size, window=(x, y, right, bottom), step=step)
+                    size = math.ceil((right - x) / step), math.ceil((bottom - y) / step)
+                    yield _Tile(self._backend.canvas(size), window=(x, y, right, bottom), step=step)
             # A face that fills the frame is somewhat taller than the frame's short side.
             if step * self.largest >= 1.4 * min(rows, columns):
                 return
@@ -177,12 +177,6 @@ def _unsettled(before: Detections, after: Detections) -> np.ndarray:
         0.25
     )
     return (after.scores > REFINE_AGAIN_FROM) & (turned | (iou(before.boxes, after.boxes) < 0.6))
-
-
-def _canvas(pixels: float) -> int:
-    """Round a side up to one of few sizes: the runtime prepares each new shape once."""
-    unit = 32 if pixels <= 512 else 64
-    return math.ceil(pixels / unit) * unit
 
 
 class DenseDetector(Detector):

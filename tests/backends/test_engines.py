@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import EXAMPLES, assert_alike, cli
-from host_gpu import HostDriver, on_host, on_host_memory, opened  # noqa: F401
+from host_gpu import HostDriver, Reference, on_host, on_host_memory, opened  # noqa: F401
 
 from ccfftool import CcffError, _kernels
 from ccfftool.backends import engines, gpu, selfcheck, tensorrt_fp16
@@ -117,6 +117,22 @@ def test_build_engine_builds_only_what_is_missing(tmp_path):
     )
 
 
+@needs_rtx
+def test_turing_has_an_engine_of_its_own(tmp_path):
+    embedder = cards.find("embedder", "builtin")
+    path = engines.Compiler("rtx", "", tmp_path, turing=True).build(embedder)
+    assert path.stat().st_size > 100_000
+    assert path != engines.Compiler("rtx", "", tmp_path).path(embedder)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_small_batch_gets_a_small_profile(role):
+    largest = [most for *_, most in engines.profiles(cards.find(role, "builtin"), None)]
+    count, *rest = largest[len(largest) // 2]
+    first = next(most for most in largest if np.less_equal((count // 16, *rest), most).all())
+    assert np.prod(first) == np.prod((count, *rest)) // 16
+
+
 def test_an_engines_name_changes_with_what_it_depends_on(monkeypatch):
     def name(role="detector", card="A", version="11.0"):
         compiler = engines.Compiler("tensorrt", card, Path())
@@ -135,6 +151,10 @@ class Checked:
 
     def __init__(self, real, **members):
         self._real, self._members = real, members
+
+    def __setattr__(self, name, value):
+        assert name.startswith("_") or isinstance(getattr(self._real, name), property)
+        super().__setattr__(name, value)
 
     def __getattr__(self, name):
         documented, member = getattr(self._real, name), self._members[name]
@@ -158,7 +178,7 @@ def fits(arguments, parameters):
     return sum(not default for _, default in parameters) <= len(arguments) <= len(
         parameters
     ) and all(
-        re.search(words.get(type(value), type(value).__name__), kind)
+        re.search(words.get(type(value), getattr(value, "_real", type(value)).__name__), kind)
         for value, (kind, _) in zip(arguments, parameters, strict=False)
     )
 
@@ -168,7 +188,7 @@ def backend(on_host_memory, monkeypatch, tmp_path):
     """OpenVINO behind TensorRT's interface. An engine's file holds its model's role."""
     trt = pytest.importorskip("tensorrt_rtx", reason="needs the rtx extra")
     backend = tensorrt_fp16.TensorRtBackend((0,), 2, HostDriver())
-    backend.spoil, backend.built = (lambda output: output), []
+    backend.spoil, backend.built, backend.cached = (lambda output: output), [], []
 
     def engine_of(content):
         if (role := content.decode()) not in ROLES:
@@ -205,8 +225,18 @@ def backend(on_host_memory, monkeypatch, tmp_path):
                 execute_async_v3=run,
             )
 
+        kernels = Checked(
+            trt.IRuntimeCache, serialize=lambda: content, deserialize=backend.cached.append
+        )
+        config = Checked(
+            trt.IRuntimeConfig,
+            set_execution_context_allocation_strategy=lambda _: None,
+            create_runtime_cache=lambda: kernels,
+            set_runtime_cache=lambda given: given is kernels,
+        )
         return Checked(
             trt.ICudaEngine,
+            create_runtime_config=lambda: config,
             num_io_tensors=len(names),
             num_optimization_profiles=len(profiles),
             get_tensor_name=names.__getitem__,
@@ -230,16 +260,20 @@ def backend(on_host_memory, monkeypatch, tmp_path):
 
 def test_every_tensorrt_call_fits_the_real_signature(backend):
     photos = [EXAMPLES] * 2
+    backend.load(cards.find("embedder", "builtin"))  # so that its kernels are cached
     assert_alike(
         list(opened(backend).results(photos)),
-        list(opened(CpuBackend(exact=True)).results(photos)),
+        list(opened(Reference(exact=True)).results(photos)),
     )
     source = ast.parse(Path(tensorrt_fp16.__file__).read_text())
     calls = [ast.unparse(node.func) for node in ast.walk(source) if isinstance(node, ast.Call)]
     made = {
-        call.split(".")[-1] for call in calls if re.search(r"(context|engine|_runtime)\.\w+$", call)
+        call.split(".")[-1]
+        for call in calls
+        if re.search(r"(context|engine|_runtime|config|_kernels)\.\w+$", call)
     }
     assert len(made) > 10 and made == set(Checked.calls)
+    assert backend.cached == [b"embedder"]
 
 
 def test_a_missing_or_stale_engine_is_built(backend):

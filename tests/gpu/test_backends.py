@@ -11,6 +11,7 @@ from conftest import EXAMPLES, ROOT, assert_alike, assert_whole, cli, mixed_phot
 from ccfftool import Frontalizer, Settings, _kernels, pipeline, write_run
 from ccfftool.backends import Backend, Limits
 from ccfftool.backends.choice import obstacle
+from ccfftool.backends.gpu import GpuBackend
 
 pytestmark = pytest.mark.skipif(
     not _kernels.cuda_devices(), reason="needs an NVIDIA GPU and a CUDA build"
@@ -21,6 +22,7 @@ class Reference(Backend):
     """ONNX Runtime, which a GPU machine is more likely to have than OpenVINO."""
 
     name, limits = "reference", Limits(32, 16 << 20, 8, 1 << 17)
+    canvas = GpuBackend.canvas  # so that both scan the same pixels
 
     def load(self, model):
         session = pytest.importorskip("onnxruntime").InferenceSession(
