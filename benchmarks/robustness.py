@@ -143,5 +143,21 @@ def groups(data: Path, threshold: float) -> None:
         print(f"{label}: {kind} matches {np.mean(wrong):.1%} of {len(wrong)} pairs")
 
 
+@app.command()
+def fairface(data: Path, threshold: float) -> None:
+    """Faces found, and false matches within each of FairFace's labels, in its validation photos."""
+    with (data / "fairface/fairface_label_val.csv").open() as file:
+        rows = {data / "fairface/fair_face" / row["file"]: row for row in csv.DictReader(file)}
+    paths, members = [path for path in rows if path.is_file()], defaultdict(list)
+    for path, face in zip(paths, central(paths), strict=True):
+        for label in rows[path]["gender"], rows[path]["race"]:
+            members[label].append(face)
+    for label, faces in sorted(members.items()):
+        vectors = np.array([face.embedding for face in faces if face])
+        cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+        found, wrong = len(vectors) / len(faces), (cosines > threshold).mean()
+        print(f"{label}: {found:.1%} of {len(faces)} found, false matches {wrong:.1%}")
+
+
 if __name__ == "__main__":
     app()

@@ -39,7 +39,7 @@ class Boxes:
         """The items with their boxes. With `all_wanted`, then an error for each path not met."""
         unmet = dict.fromkeys(self._boxes)
         for item in items:
-            path = item.content if isinstance(item.content, str) else ""
+            path = os.path.abspath(item.content) if isinstance(item.content, str) else ""
             if path not in self._boxes:
                 path = self._sources.get(item.source, "")
             unmet.pop(path, None)

@@ -43,6 +43,13 @@ def test_each_given_box_gets_a_row_and_nothing_else_does(folder, lead, gallery, 
     assert "same file as --boxes" in cli("upgrade", out).stderr
 
 
+def test_a_photo_has_its_boxes_however_its_path_is_spelled(gallery, tmp_path, monkeypatch):
+    (table := tmp_path / "boxes.csv").write_text(f"path,x1,y1,x2,y2\n{gallery}/a.jpg,1,1,50,50")
+    monkeypatch.chdir(gallery)
+    photos = ["a.jpg", "./a.jpg", f"../{gallery.name}/a.jpg"]
+    assert [len(r.faces) for r in Frontalizer(Settings(boxes=table)).results(photos)] == [1] * 3
+
+
 @pytest.mark.parametrize("row", ["a.jpg,5,5,3,9", "a.jpg,0,0,nan,9", "a.jpg,0,0,9", ",0,0,9,9"])
 def test_a_bad_box_is_refused_by_its_row(row, tmp_path):
     (tmp_path / "boxes.csv").write_text(f"path,x1,y1,x2,y2\nb.jpg,0,0,9,9\n{row}")
