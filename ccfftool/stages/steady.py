@@ -1,7 +1,7 @@
 """Steadies each face's alignment along a video, before the generator runs.
 
 A face is aligned by the distance from its eyes to its mouth, which grows as the mouth opens. So
-that distance is averaged over about a second each way, and the rest over a few frames. Only the
+that distance is averaged over some seconds, and the rest over a few frames. Only the
 alignment is averaged, never the pixels. Each result depends on a fixed span of frames alone, so a
 resumed job gives the same one.
 """
@@ -18,10 +18,12 @@ from ..ops import geometry
 from ..ops.detections import iou
 from .track import is_cut
 
-REACH, GAP = 30, 3  # sampled frames: each way from a face, and that it may go unseen
-LEAD_IN = REACH + GAP + 1  # sampled frames that a resumed job must see before its first
+BEHIND, AHEAD = 120, 50  # sampled frames that are averaged. Those ahead are held in memory
+GAP = 3  # sampled frames that a face may go unseen
+LEAD_IN = BEHIND + GAP + 1  # sampled frames that a resumed job must see before its first
 SAME_PLACE = 0.4  # the overlap by which a face is followed
-SCALE_SECONDS, PLACE_SECONDS = 1.2, 0.08  # the spreads of the two averages
+SCALE_SECONDS, ZOOM_SECONDS, PLACE_SECONDS = 8, 0.3, 0.08  # the spreads of the averages
+LEAST_ZOOM = 0.02  # a smaller one is the detector's noise
 # More than these is real movement. They are shares of the distance from the eyes to the mouth.
 MOST_SCALE, MOST_SHIFT = 0.1, 0.04
 
@@ -32,8 +34,8 @@ class _Trail:
 
     box: np.ndarray
     missed: int = 0
-    # Each is the frame's count, its time, the eye-to-mouth distance, and the ten coordinates.
-    sightings: deque[list[float]] = field(default_factory=lambda: deque(maxlen=2 * REACH + 1))
+    # Each is the frame's count, its time, the face's two `_log_sizes`, and the ten coordinates.
+    sightings: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=BEHIND + 1 + AHEAD))
 
 
 def steadied(items: Iterable[Item]) -> Iterator[Item]:
@@ -53,14 +55,12 @@ def steadied(items: Iterable[Item]) -> Iterator[Item]:
             trails = []
         own, trails = _follow(trails, frame.scan.faces.boxes)
         landmarks = frame.scan.faces.landmarks.astype(float)
-        spans = np.linalg.norm(np.diff(geometry.midpoints(landmarks), axis=1)[:, 0], axis=1)
-        for trail, span, points in zip(own, spans, landmarks, strict=True):
-            trail.sightings.append(
-                [count, seconds_of(frame.number, frame.time), span, *points.flat]
-            )
+        when = count, seconds_of(frame.number, frame.time)
+        for trail, sizes, points in zip(own, _log_sizes(landmarks), landmarks, strict=True):
+            trail.sightings.append(np.concatenate([when, sizes, points.ravel()]))
         if not frame.lead_in:
             waiting.append((count, item, own))
-        while waiting and (waiting[0][0] <= count - REACH or not waiting[0][2]):
+        while waiting and (waiting[0][0] <= count - AHEAD or not waiting[0][2]):
             yield _settled(*waiting.popleft())
 
 
@@ -86,18 +86,34 @@ def _settled(count: int, item: Item, trails: list[_Trail]) -> Item:
     return item._replace(content=frame._replace(scan=frame.scan._replace(steady=steady)))
 
 
+def _log_sizes(landmarks: np.ndarray) -> np.ndarray:
+    """(N, 2): of the distances from the eyes to the mouth, and between the eyes."""
+    pairs = np.stack([geometry.midpoints(landmarks), landmarks[:, :2]], 1)
+    return np.log(np.linalg.norm(pairs[:, :, 0] - pairs[:, :, 1], axis=2).clip(1e-3))
+
+
 def _landmarks(count: int, trail: _Trail) -> np.ndarray:
-    seen = np.array([row for row in trail.sightings if abs(row[0] - count) <= REACH])
-    counts, times, spans, points = np.split(seen, [1, 2, 3], 1)
-    now = int(np.flatnonzero(counts == count)[0])
+    seen = np.array(trail.sightings)
+    seen = seen[(seen[:, 0] >= count - BEHIND) & (seen[:, 0] <= count + AHEAD)]
+    counts, times, sizes, points = seen[:, 0], seen[:, 1], seen[:, 2:4], seen[:, 4:]
+    now = int(counts.searchsorted(count))
 
-    def averaged(values: np.ndarray, seconds: float, most: float) -> np.ndarray:
+    def averaged(values: np.ndarray, seconds: float) -> np.ndarray:
         weights = np.exp(-0.5 * ((times - times[now]) / seconds) ** 2)
-        change = (weights * values).sum(0) / weights.sum() - values[now]
-        return values[now] + change.clip(-most * spans[now], most * spans[now])
+        return weights @ values / weights.sum()
 
-    landmarks = averaged(points, PLACE_SECONDS, MOST_SHIFT).reshape(5, 2)
+    # Speech changes only the first size, and turning only the second. What both share is a zoom.
+    changes = averaged(sizes, ZOOM_SECONDS) - sizes
+    zooms = np.clip(0, changes.min(1), changes.max(1))
+    zooms[abs(zooms) < LEAST_ZOOM] = 0
+    own = np.exp(sizes[now, 0])
+    span = np.exp(averaged(sizes[:, 0] + zooms, SCALE_SECONDS))
+    span = span.clip(own * (1 - MOST_SCALE), own * (1 + MOST_SCALE))
+
+    shift = (averaged(points, PLACE_SECONDS) - points[now]).clip(
+        -MOST_SHIFT * own, MOST_SHIFT * own
+    )
+    landmarks = (points[now] + shift).reshape(5, 2)
     eyes, mouth = geometry.midpoints(landmarks)
-    span = averaged(spans, SCALE_SECONDS, MOST_SCALE)
     landmarks[3:] += (mouth - eyes) * (span / np.linalg.norm(mouth - eyes) - 1)
     return landmarks

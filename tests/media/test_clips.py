@@ -38,6 +38,15 @@ def test_an_opening_mouth_and_jitter_do_not_move_the_alignment():
     assert shakes[1] < shakes[0] / 3
 
 
+def test_a_slow_change_of_expression_or_a_turn_is_not_a_zoom():
+    ramp = np.linspace(0, 1, 75)[:, None]
+    smiling, turning = np.tile(VIEW_LANDMARKS, (2, 75, 1, 1))
+    smiling[:, 3:, 1] -= 2.2 * ramp
+    turning[..., 0] *= 1 - 0.3 * ramp
+    for landmarks in smiling, turning:
+        assert np.ptp(geometry.scale_of(steady_affines(landmarks))) < 0.012
+
+
 def test_real_movement_is_followed_without_delay():
     steps = np.arange(100)[:, None, None]
     landmarks = (VIEW_LANDMARKS - 64) * (1 + steps / 200) + steps * [3, 0]
