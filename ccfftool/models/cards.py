@@ -30,6 +30,7 @@ class Convention:
     view: Template = VIEW  # where the face sits in a generator's output
     layout: str = "dense"  # how a detector's outputs are read
     threshold: float | None = None  # the least score of a detector's faces, if not its layout's
+    proposal_threshold: float | None = None  # the least that earns a second look
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Model:
         facts = [sha256(self.graph), c.norm.mean, c.norm.std, c.norm.bgr, c.face_right, c.layout]
         facts += [c.template.size, c.template.points, c.view.size, c.view.points]
         facts += [self.int8 and sha256(self.int8), *[c.threshold] * bool(c.threshold)]
+        facts += [["proposals", c.proposal_threshold]] * bool(c.proposal_threshold)
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
@@ -118,9 +120,11 @@ def _convention(role: str, card: dict[str, Any]) -> Convention:
     if role == "detector":
         if card["output"]["layout"] not in ("dense", "yunet"):
             raise ValueError("layout is dense or yunet")
-        if (least := card["output"].get("threshold")) is not None and not 0 < least < 1:
-            raise ValueError("threshold is between 0 and 1")
-        return Convention(norm, layout=card["output"]["layout"], threshold=least)
+        given = {key: card["output"].get(key) for key in ("threshold", "proposal_threshold")}
+        for key, least in given.items():
+            if least is not None and not 0 < least < 1:
+                raise ValueError(f"{key} is between 0 and 1")
+        return Convention(norm, layout=card["output"]["layout"], **given)
     view = _template(card["output"]) if role != "embedder" else VIEW
     return Convention(norm, _template(given), bool(given.get("face_right")), view)
 

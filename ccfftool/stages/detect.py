@@ -51,6 +51,7 @@ class Detector(ABC):
 
     def __init__(self, model: Model, backend: Backend) -> None:
         self.accept_from = model.convention.threshold or self.accept_from
+        self.propose_from = model.convention.proposal_threshold or self.propose_from
         self._backend = backend
 
     @abstractmethod
