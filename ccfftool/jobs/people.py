@@ -24,6 +24,7 @@ LEAST_QUALITY = 0.4  # poorer faces look like each other, whoever they are
 # A lone face is a person of its own only if it is clear, nearly frontal and like no one else.
 LONE_QUALITY, LONE_YAW, LONE_RIVAL = 0.6, 45, 0.25
 UNRATED = 0.7  # the quality that is assumed where an earlier release gave none
+HEADROOM = 0.4  # of a face's height: with less of the photo above it, the hair may be cut off
 SHOWN, UNPLACED_SHOWN = 6, 48  # source faces: of each person, and of no one
 _NAMING = ("source", "frame", "face")
 _SCHEMA = pa.schema(
@@ -117,13 +118,15 @@ def _sightings(manifest: Manifest) -> _Sightings:
 def _merit(faces: pa.Table, quality: np.ndarray) -> np.ndarray:
     """Clear, large, whole and facing the camera. One that need not be turned counts far more."""
     boxes = faces["box"].combine_chunks().flatten().to_numpy().reshape(-1, 4)
-    size = np.minimum(1, (boxes[:, 3] - boxes[:, 1]) / (1.5 * SHARP_HEIGHT))
+    heights = boxes[:, 3] - boxes[:, 1]
+    size = np.minimum(1, heights / (1.5 * SHARP_HEIGHT))
+    headroom = np.interp(boxes[:, 1] / heights.clip(1), (0, HEADROOM), (0.5, 1))
     yaw, pitch = abs(faces["yaw"].to_numpy()), faces["pitch"].to_numpy()
     facing = np.exp(-((np.hypot(yaw, pitch) / 60) ** 2)) * np.where(
         yaw > portraits.MOST_YAW, 0.3, 1
     )
     whole = 1 - faces["invented"].fill_null(0).to_numpy()
-    return (quality**2 * np.sqrt(size) * facing * whole).astype(np.float32)
+    return (quality**2 * np.sqrt(size) * facing * whole * headroom).astype(np.float32)
 
 
 def _persons(manifest: Manifest, sightings: _Sightings) -> tuple[np.ndarray, np.ndarray]:

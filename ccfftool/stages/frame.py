@@ -61,7 +61,7 @@ def frontalized(
     for n in wider:
         # Around a turned face the photo no longer lines up with the view, so it is blurred.
         outer = around.pictures[n]
-        outer = cv2.addWeighted(outer, 1 - turned[n], _blurred(outer), turned[n], 0)
+        outer = cv2.addWeighted(outer, 1 - turned[n], _blurred(outer, side), turned[n], 0)
         weight = _depth(in_view[n], side, VIEW.size, FEATHER * VIEW.size[0])
         framed.pictures[n] = cv2.blendLinear(framed.pictures[n], outer, weight, 1 - weight)
         if visibility:
@@ -71,7 +71,7 @@ def frontalized(
 
 
 def _cut(faces: FaceBatch, affines: np.ndarray, framing: Framing, side: int, masks: bool) -> Framed:
-    """Past a photo's edge lies a blur of it, or for `arcface` black, as in InsightFace."""
+    """Past a photo's edge lies a mat, or for `arcface` black, as in InsightFace."""
     images, index, _ = faces
     fill, sizes = 0 if framing == FRAMINGS["arcface"] else None, images.sizes[index]
     (crops,) = images.stream.download(images.align(index, affines, (side, side), fill=fill))
@@ -79,7 +79,7 @@ def _cut(faces: FaceBatch, affines: np.ndarray, framing: Framing, side: int, mas
     for n in np.flatnonzero(~_within(affines, side, sizes)):
         shown = _depth(affines[n], side, sizes[n], float(geometry.scale_of(affines[n])))
         if fill is None:
-            framed.pictures[n] = cv2.blendLinear(crops[n], _blurred(crops[n]), shown, 1 - shown)
+            framed.pictures[n] = cv2.blendLinear(crops[n], _mat(crops[n], shown), shown, 1 - shown)
         if masks:
             framed.masks[n] = (255.5 - 255 * shown).astype(np.uint8)
     return framed
@@ -101,9 +101,18 @@ def _depth(affine: np.ndarray, side: int, size: kernels.Size, fade: float) -> np
     return (np.minimum(*depths) / fade).clip(0, 1)
 
 
-def _blurred(picture: np.ndarray) -> np.ndarray:
+def _mat(crop: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """The photo, fading into its edge's median colour. `crop` repeats the edge outwards."""
+    step = max(1, len(crop) // 64)
+    matted, outside = crop[::step, ::step].copy(), shown[::step, ::step] < 1
+    if outside.any():
+        matted[outside] = np.median(matted[outside], 0)
+    return _blurred(matted, len(crop))
+
+
+def _blurred(picture: np.ndarray, side: int) -> np.ndarray:
     small = cv2.resize(picture, (BLURRED_SIDE,) * 2, interpolation=cv2.INTER_AREA)
-    return cv2.resize(cv2.blur(small, (3, 3)), picture.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    return cv2.resize(cv2.blur(small, (3, 3)), (side, side), interpolation=cv2.INTER_CUBIC)
 
 
 def _warped(picture: np.ndarray, affine: np.ndarray, side: int) -> np.ndarray:

@@ -74,6 +74,14 @@ def test_people_get_real_portraits_and_a_page(run, frontalizer, clean):
     assert write_run(frontalizer, run.parent, run).total == 0  # its pictures are not inputs
 
 
+def test_a_portrait_comes_from_a_photo_with_the_whole_head(astronaut, frontalizer, tmp_path):
+    astronaut.crop((150, 70, 300, 200)).resize((225, 195)).save(tmp_path / "close.png")
+    astronaut.save(tmp_path / "whole.png")
+    write_run(frontalizer, tmp_path, tmp_path / "run")
+    page = group_people(tmp_path / "run").page.read_text()
+    assert page.index("whole.png") < page.index("close.png")
+
+
 def test_a_portrait_is_turned_only_if_it_must_be(frontalizer, tmp_path, monkeypatch):
     monkeypatch.setattr("ccfftool.runs.portraits.MOST_YAW", 15)
     write_run(frontalizer, EXAMPLES / "astronaut_turned.jpg", tmp_path)

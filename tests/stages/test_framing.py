@@ -92,6 +92,11 @@ def test_the_mask_counts_what_lies_past_the_photo(generator, astronaut):
     assert face.mask[:20].min() == 255 and face.mask[120:170, 110:146].mean() < 30
 
 
+def test_a_cut_forehead_is_not_drawn_out_past_the_photo(astronaut):
+    face = face_of(astronaut.crop((150, 75, 300, 200)), template="head", generator="none")
+    assert np.ptp(face.view[:16], (0, 1)).max() <= 2
+
+
 @pytest.mark.parametrize("size", [32, 75, 130, 700])
 def test_any_size_shows_the_same_view(size):
     photo = Image.open(EXAMPLES / "astronaut_turned.jpg")

@@ -41,7 +41,7 @@ class EmbedderRecipe(Recipe):
         super().__init__(data, settings)
         if settings.teacher is None:
             raise CcffError("the embedder needs --teacher: the file reid-retail-0095.onnx")
-        self.rates = dict.fromkeys(("network", "adapters"), 4e-3)
+        self.rates = dict.fromkeys(("network", "adapters"), 2e-3 if settings.init else 4e-3)
         if settings.small_embedder:
             self.network = SmallEmbedder()
         else:
