@@ -13,6 +13,8 @@ from .faces import FaceBatch
 from .generate import GeneratorOutput
 
 FRONTAL, TURNED = 4, 14  # degrees: up to the first, a view lines up with its photo
+PITCH_WEIGHT = 0.6  # a nod moves a head's outline less than a turn does
+WIDTHS_KNOWN = (25, 45)  # degrees of yaw: wholly up to the first, and not at all from the second
 FEATHER = 1 / 12  # of a view's side: where it fades into what lies around it
 BLURRED_SIDE = 12  # a picture is blurred by shrinking it to this
 
@@ -43,11 +45,10 @@ def frontalized(
     if framing == FRAMINGS["view"] and full == side:
         return Framed(views, masks)
 
-    # A frontal face's landmarks are known in its view. A turned face's are taken to be typical.
     in_photo = VIEW.affines(faces.landmarks)
-    turned = ((abs(poses[:, :2]).max(1) - FRONTAL) / (TURNED - FRONTAL)).clip(0, 1)
+    turned = np.interp(abs(poses[:, :2] * (1, PITCH_WEIGHT)).max(1), (FRONTAL, TURNED), (0, 1))
     own = geometry.apply(geometry.invert(in_photo), faces.landmarks)
-    in_view = framing.affines(own + turned[:, None, None] * (VIEW_LANDMARKS - own), side)
+    in_view = framing.affines(own + turned[:, None, None] * (_unturned(own, poses) - own), side)
     affines = in_view * full / VIEW.size[0]
     framed = Framed(
         [_warped(view, affine, side) for view, affine in zip(views, affines, strict=True)],
@@ -68,6 +69,17 @@ def frontalized(
             invented = np.maximum(around.masks[n], np.uint8(255 * turned[n]))
             framed.masks[n] = cv2.blendLinear(framed.masks[n], invented, weight, 1 - weight)
     return framed
+
+
+def _unturned(landmarks: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    """A typical face's landmarks in a view, with each face's own widths of eyes and mouth."""
+    yaw = np.minimum(abs(poses[:, :1]), WIDTHS_KNOWN[1])
+    own, typical = (
+        (points - points[..., geometry.MIRRORED, :])[..., 0] / 2
+        for points in (landmarks, VIEW_LANDMARKS)
+    )
+    wider = (own / np.cos(np.radians(yaw)) - typical) * np.interp(yaw, WIDTHS_KNOWN, (1, 0))
+    return VIEW_LANDMARKS + wider[..., None] * (1, 0)
 
 
 def _cut(faces: FaceBatch, affines: np.ndarray, framing: Framing, side: int, masks: bool) -> Framed:
