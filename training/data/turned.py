@@ -18,6 +18,10 @@ from .augment import Rng
 from .corpus import SCENES
 from .dataset import Photo, TrainingSet
 
+# In degrees of yaw. Past the first, the teacher's mesh slides off a face. It also gives many full
+# profiles only 35 to 55, and from these sets a flow would learn to do the same.
+MOST_MESH_YAW, NEARLY_FRONTAL = 48, 16
+MANY_PROFILES = ("celeba256", "fairface")
 KEEPS_FRAMING = (30, 55)  # degrees of yaw: wholly up to the first, and not at all from the second
 
 
@@ -41,7 +45,7 @@ class TurnedFaces:
             if photo.collection == "cfp-profile":
                 self.profiles.append(photo)
                 continue
-            if yaw < 48:  # past this the teacher's mesh slides off the face
+            if yaw < (NEARLY_FRONTAL if photo.collection in MANY_PROFILES else MOST_MESH_YAW):
                 bands[min(yaw // 8, 4)].append(photo)
             if yaw < 12 and pitch < 14 and photo.faces[0].sizes.max() > 84:
                 self.frontals.append(photo)
