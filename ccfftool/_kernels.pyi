@@ -46,6 +46,25 @@ def pack(
     stream: int,
     /,
 ) -> None: ...
+def unblend(
+    crops: Images,
+    views: object,
+    source: object,
+    blend: object,
+    mirror: Sequence[bool],
+    out: object,
+    stream: int,
+    /,
+) -> None: ...
+def enlarge(
+    images: Images,
+    index: ArrayLike,
+    affines: ArrayLike,
+    parts: object,
+    out: object,
+    stream: int,
+    /,
+) -> None: ...
 def decode_boxes(grid: object, logit: float, out: object, stream: int, /) -> None: ...
 def nms(image_index: ArrayLike, faces: ArrayLike, most: float, span: float, /) -> np.ndarray: ...
 def vote(

@@ -47,6 +47,11 @@ struct Array {
     if (strides.empty()) strides = packed();
   }
 
+  template <class T>
+  const T* item_at(size_t n) const {
+    return reinterpret_cast<const T*>(static_cast<const char*>(data) + n * strides[0]);
+  }
+
   Dims packed() const {
     Dims steps(shape.size(), item);
     for (int axis = int(shape.size()) - 2; axis >= 0; --axis) steps[axis] = steps[axis + 1] * shape[axis + 1];

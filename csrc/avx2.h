@@ -1,10 +1,11 @@
-// Align, Resize and Pack from pixel.h, a row at a time, for processors with AVX2. The choice is made at
+// Align, Resize, Pack and Enlarge, a row at a time, for processors with AVX2. The choice is made at
 // run time, so a wheel still runs on any x86-64.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
+#include "enlarge.h"
 #include "pixel.h"
 
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(CCFF_SCALAR)
@@ -23,45 +24,92 @@ CCFF_AVX2 CCFF_INLINE __m256i pair(const uint8_t* p) {
   return _mm256_shuffle_epi8(_mm256_set1_epi64x(bytes), spread);
 }
 
-// kTaps is the item's, or 0 for any. Pixels whose taps near the image's edge are left to `op`.
+// `tapped` from pixel.h, which still does the pixels near the image's edge. kTaps is the item's, or 0 for any.
 template <int kTaps>
-CCFF_AVX2 void align(const Align op, const Source s, int n) {
+struct Sampler {
+  const Source s;
+  const Border border;
   const int taps = kTaps ? kTaps : s.taps;
-  const auto low = [&](Fixed a, Fixed b) { return (std::min<Fixed>(a, 0) + std::min<Fixed>(b, 0)) * (taps - 1); };
   const Fixed u_low = low(s.tap[0], s.tap[1]), v_low = low(s.tap[2], s.tap[3]);
   const Fixed u_room = std::max<Fixed>(0, (s.width - 2) * kOne + u_low + low(-s.tap[0], -s.tap[1]));
   const Fixed v_room = std::max<Fixed>(0, (s.height - 1) * kOne + v_low + low(-s.tap[2], -s.tap[3]));
-  const float unit = 1.f / float(kOne), each = 1.f / float(taps * taps), slope = unit * each;
-  const __m256 left = _mm256_setr_ps(each, each, each, each, 0, 0, 0, 0);
-  const __m256 toward = _mm256_setr_ps(-slope, -slope, -slope, -slope, slope, slope, slope, slope);
-  const __m256i fraction = _mm256_set1_epi32(int(kOne - 1));
 
+  Fixed low(Fixed a, Fixed b) const { return (std::min<Fixed>(a, 0) + std::min<Fixed>(b, 0)) * (taps - 1); }
+
+  CCFF_AVX2 CCFF_INLINE Rgb operator()(Fixed u, Fixed v) const {
+    if (uint64_t(u + u_low) >= uint64_t(u_room) || uint64_t(v + v_low) >= uint64_t(v_room)) return tapped(s, border, u, v);
+    const int count = kTaps ? kTaps : taps;
+    const float unit = 1.f / float(kOne), each = 1.f / float(count * count), slope = unit * each;
+    const __m256 left = _mm256_setr_ps(each, each, each, each, 0, 0, 0, 0);
+    const __m256 toward = _mm256_setr_ps(-slope, -slope, -slope, -slope, slope, slope, slope, slope);
+    const __m256i fraction = _mm256_set1_epi32(int(kOne - 1));
+    __m256 sum = _mm256_setzero_ps();
+    for (int j = 0; j < count; ++j) {
+      Fixed a = u + s.tap[1] * j, b = v + s.tap[3] * j;
+      for (int i = 0; i < count; ++i, a += s.tap[0], b += s.tap[2]) {
+        const uint8_t* p = s.data + (b >> kBits) * s.stride + (a >> kBits) * 3;
+        const __m256i top = pair(p), rise = _mm256_sub_epi32(pair(p + s.stride), top);
+        const __m256 across = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_set1_epi32(int(a)), fraction));
+        const __m256 down = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_set1_epi32(int(b)), fraction));
+        const __m256 both = _mm256_fmadd_ps(_mm256_cvtepi32_ps(rise), down * unit, _mm256_cvtepi32_ps(top));
+        sum = _mm256_fmadd_ps(both, _mm256_fmadd_ps(across, toward, left), sum);
+      }
+    }
+    return _mm256_castps256_ps128(sum) + _mm256_extractf128_ps(sum, 1);
+  }
+};
+
+template <int kTaps>
+CCFF_AVX2 void align(const Align op, const Source s, int n) {
+  const Sampler<kTaps> sample{s, op.border};
   for (int y = 0; y < op.target.height; ++y) {
     Fixed u = s.m[1] * y + s.m[2], v = s.m[4] * y + s.m[5];
-    for (int x = 0; x < op.target.width; ++x, u += s.m[0], v += s.m[3]) {
-      if (uint64_t(u + u_low) >= uint64_t(u_room) || uint64_t(v + v_low) >= uint64_t(v_room)) {
-        op(s, n, x, y);
-        continue;
-      }
-      __m256 sum = _mm256_setzero_ps();
-      for (int j = 0; j < taps; ++j) {
-        Fixed a = u + s.tap[1] * j, b = v + s.tap[3] * j;
-        for (int i = 0; i < taps; ++i, a += s.tap[0], b += s.tap[2]) {
-          const uint8_t* p = s.data + (b >> kBits) * s.stride + (a >> kBits) * 3;
-          const __m256i top = pair(p), rise = _mm256_sub_epi32(pair(p + s.stride), top);
-          const __m256 across = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_set1_epi32(int(a)), fraction));
-          const __m256 down = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_set1_epi32(int(b)), fraction));
-          const __m256 both = _mm256_fmadd_ps(_mm256_cvtepi32_ps(rise), down * unit, _mm256_cvtepi32_ps(top));
-          sum = _mm256_fmadd_ps(both, _mm256_fmadd_ps(across, toward, left), sum);
-        }
-      }
-      op.target.store(n, x, y, _mm256_castps256_ps128(sum) + _mm256_extractf128_ps(sum, 1));
-    }
+    for (int x = 0; x < op.target.width; ++x, u += s.m[0], v += s.m[3]) op.target.store(n, x, y, sample(u, v));
   }
 }
 
 inline void run(const Align& op, const Source& s, int n) {
   (s.taps == 1 ? align<1> : s.taps == 2 ? align<2> : align<0>)(op, s, n);
+}
+
+// The parts are mixed down a whole row first. Then each step runs along the row, in a short loop of its own.
+template <int kTaps>
+CCFF_AVX2 void enlarge(const Enlarge op, const Unblended face, int n) {
+  const Sampler<kTaps> sample{face.photo, {true, 0}};
+  const int width = op.target.width, length = op.side * kParts;
+  std::vector<float> line(length), sums(4 * width), places(4 * width);
+  std::vector<Between> columns;
+  for (int x = 0; x < width; ++x) columns.push_back(op.between(x));
+
+  for (int y = 0; y < op.target.height; ++y) {
+    const Between down = op.between(y);
+    const float* row = face.parts + down.first * length;
+    for (int i = 0; i < length; ++i) line[i] = row[i] + (row[i + length] - row[i]) * down.share;
+    for (int k = 0; k < 3; ++k) {
+      float* const part = line.data() + 3 * k;
+      bool counts = !k;
+      for (float* p = part; k && p < part + length; p += kParts) {
+        op.into_photo(face.photo, p[0], p[1]);
+        counts |= fabsf(p[2]) > Enlarge::kFaintest;
+      }
+      if (!counts) continue;
+      float* const mixed = k ? places.data() : sums.data();
+      for (int x = 0; x < width; ++x) {
+        const float* p = part + columns[x].first * kParts;
+        _mm_storeu_ps(mixed + 4 * x, mix(load(p), load(p + kParts), columns[x].share));
+      }
+      for (int x = 0; k && x < width; ++x) {
+        const float* p = mixed + 4 * x;
+        const Rgb seen = sample(Fixed(p[0]) + face.photo.m[2], Fixed(p[1]) + face.photo.m[5]);
+        _mm_storeu_ps(&sums[4 * x], load(&sums[4 * x]) + seen * p[2]);
+      }
+    }
+    for (int x = 0; x < width; ++x) op.target.store(n, x, y, load(&sums[4 * x]));
+  }
+}
+
+inline void run(const Enlarge& op, const Unblended& face, int n) {
+  (face.photo.taps == 1 ? enlarge<1> : enlarge<0>)(op, face, n);
 }
 
 // An area mean is separable: the image's rows are summed whole, and then cut into pixels.

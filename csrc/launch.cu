@@ -43,6 +43,8 @@ void launch_cuda(Op op, const std::vector<Item>& items, uintptr_t handle) {
 
 template void launch_cuda(Align, const std::vector<Source>&, uintptr_t);
 template void launch_cuda(Resize, const std::vector<Source>&, uintptr_t);
+template void launch_cuda(Unblend, const std::vector<Generated>&, uintptr_t);
+template void launch_cuda(Enlarge, const std::vector<Unblended>&, uintptr_t);
 template void launch_cuda(Pack, const std::vector<Planes>&, uintptr_t);
 template void launch_cuda(DecodeBoxes, const std::vector<Planes>&, uintptr_t);
 

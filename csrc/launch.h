@@ -1,4 +1,4 @@
-// Runs a per-pixel operation from pixel.h over a whole batch.
+// Runs a per-pixel operation from pixel.h or enlarge.h over a whole batch.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #ifndef __CUDACC__
 #include "avx2.h"
 #endif
+#include "enlarge.h"
 #include "pixel.h"
 
 namespace ccff {
@@ -20,7 +21,7 @@ void launch_cpu(const Op& shared, const std::vector<Item>& items) {
   for (int n = 0; n < int(items.size()); ++n) {
     const Item item = items[n];
 #ifdef CCFF_AVX2
-    if constexpr (!std::is_same_v<Op, DecodeBoxes>) {
+    if constexpr (!std::is_same_v<Op, DecodeBoxes> && !std::is_same_v<Op, Unblend>) {
       if (avx2::present()) {
         avx2::run(op, item, n);
         continue;

@@ -37,16 +37,20 @@ void launch(const Op& op, const std::vector<Item>& items, bool device, [[maybe_u
 #endif
 }
 
-void align(const Images& images, const Dense<int64_t>& index, const Dense<double>& affines, const py::object& output,
-           Triple mean, Triple deviation, bool bgr, std::optional<float> fill, uintptr_t stream) {
-  const Array out(output, true);
-  auto sources = images.pick(index, out);
+std::vector<Source> planned(std::vector<Source> sources, const Dense<double>& affines) {
   require(affines.ndim() == 3 && size_t(affines.shape(0)) == sources.size() && affines.shape(1) == 2 && affines.shape(2) == 3,
           "affines must be (N, 2, 3)");
   for (py::ssize_t k = 0; k < affines.size(); ++k) {
     require(std::fabs(affines.data()[k]) < (k % 3 == 2 ? kFarthest * 1e3 : kFarthest), "affines must be finite and in range");
   }
   for (size_t n = 0; n < sources.size(); ++n) sources[n].plan_align(affines.data() + n * 6);
+  return sources;
+}
+
+void align(const Images& images, const Dense<int64_t>& index, const Dense<double>& affines, const py::object& output,
+           Triple mean, Triple deviation, bool bgr, std::optional<float> fill, uintptr_t stream) {
+  const Array out(output, true);
+  const auto sources = planned(images.pick(index, out), affines);
   const Align op{{!fill, fill.value_or(0.f)}, target_of(out, sources.size(), mean, deviation, bgr)};
   launch(op, sources, out.device, stream);
 }
@@ -81,9 +85,53 @@ void pack(const py::object& input, const std::vector<bool>& mirror, const py::ob
           "pack takes contiguous float32 (N, 3, H, W) to uint8 (N, H, W, 3) on the same device");
   std::vector<Planes> items;
   for (size_t n = 0; n < mirror.size(); ++n) {
-    items.push_back({static_cast<const float*>(batch.data) + n * 3 * target.height * target.width, mirror[n]});
+    items.push_back({batch.item_at<float>(n), mirror[n]});
   }
   launch(Pack{target}, items, out.device, stream);
+}
+
+// The side of a contiguous float32 (count, planes, side, side) array that is beside `out`.
+int plane_side(const Array& a, py::ssize_t planes, const Array& out) {
+  require(a.item == 4 && a.shape.size() == 4 && a.packed_from(0) && a.device == out.device && a.shape[3] > 1 &&
+              a.shape == Dims{out.shape[0], planes, a.shape[3], a.shape[3]},
+          "source and blend must be contiguous float32 (N, 3, S, S) and (N, 2, S, S)");
+  return int(a.shape[3]);
+}
+
+int parts_side(const Array& a) {
+  require(a.item == 4 && a.shape.size() == 4 && a.packed_from(0) && a.shape[1] > 1 &&
+              a.shape == Dims{a.shape[0], a.shape[1], a.shape[1], kParts},
+          "the parts must be contiguous float32 (N, S, S, 10)");
+  return int(a.shape[1]);
+}
+
+void unblend(const Images& crops, const py::object& view_batch, const py::object& source_batch,
+             const py::object& blend_batch, const std::vector<bool>& mirror, const py::object& output, uintptr_t stream) {
+  const Array views(view_batch, false), source(source_batch, false), blend(blend_batch, false), out(output, true);
+  const int side = parts_side(out);
+  const Unblend op{plane_side(source, 3, out), plane_side(blend, 2, out), {out.data, side, side, true, false, {}, {}}};
+  require(views.item == 1 && views.packed_from(0) && views.shape == Dims{out.shape[0], side, side, 3} &&
+              views.device == out.device && crops.device == out.device && crops.sources.size() == mirror.size() &&
+              mirror.size() == size_t(out.shape[0]),
+          "unblend takes a crop, a uint8 view and a mirror flag for each face, on one device");
+  std::vector<Generated> faces;
+  for (size_t n = 0; n < mirror.size(); ++n) {
+    faces.push_back({crops.sources[n], views.item_at<uint8_t>(n), source.item_at<float>(n), blend.item_at<float>(n), mirror[n]});
+  }
+  launch(op, faces, out.device, stream);
+}
+
+void enlarge(const Images& images, const Dense<int64_t>& index, const Dense<double>& affines, const py::object& input,
+             const py::object& output, uintptr_t stream) {
+  const Array parts(input, false), out(output, true);
+  const auto photos = planned(images.pick(index, out), affines);
+  const Target target = target_of(out, photos.size(), {0, 0, 0}, {1, 1, 1}, false);
+  const int side = parts_side(parts);
+  require(parts.shape[0] == out.shape[0] && parts.device == out.device && target.width == target.height,
+          "enlarge takes each face's parts to a square, on one device");
+  std::vector<Unblended> faces;
+  for (size_t n = 0; n < photos.size(); ++n) faces.push_back({photos[n], parts.item_at<float>(n)});
+  launch(Enlarge{side, float(target.width) / side, target}, faces, out.device, stream);
 }
 
 void decode_boxes(const py::object& input, float logit, const py::object& output, uintptr_t stream) {
@@ -96,7 +144,7 @@ void decode_boxes(const py::object& input, float logit, const py::object& output
           "the output must be contiguous float32 (cells + 1, 16), on the grid's device");
   std::vector<Planes> items;
   for (py::ssize_t n = 0; n < grid.shape[0]; ++n) {
-    items.push_back({static_cast<const float*>(grid.data) + n * DecodeBoxes::kChannels * plane, false});
+    items.push_back({grid.item_at<float>(n), false});
   }
   if (!out.device) *static_cast<float*>(out.data) = 0;
 #ifdef CCFF_CUDA
@@ -163,6 +211,8 @@ PYBIND11_MODULE(_kernels, m) {
   m.def("align", &align);
   m.def("resize", &resize);
   m.def("pack", &pack);
+  m.def("unblend", &unblend);
+  m.def("enlarge", &enlarge);
   m.def("decode_boxes", &decode_boxes);
   m.def("nms", &kept_by_nms);
   m.def("vote", &voted);

@@ -78,6 +78,20 @@ CCFF_INLINE Rgb bilinear(const Source& s, Border border, Fixed u, Fixed v) {
   return mix(mix(p00, p10, down), mix(p01, p11, down), share(u & (kOne - 1)));
 }
 
+// The mean of taps x taps bilinear samples, from the first at (u, v).
+CCFF_INLINE Rgb tapped(const Source& s, Border border, Fixed u, Fixed v) {
+  if (s.taps == 1) return bilinear(s, border, u, v);
+  const int64_t column = u >> kBits, row = v >> kBits, reach = 2 * s.taps;
+  if (!border.replicate && (column < -reach || row < -reach || column > s.width + reach || row > s.height + reach)) {
+    return grey(border.fill);
+  }
+  Rgb sum = grey(0);
+  for (int j = 0; j < s.taps; ++j, u += s.tap[1], v += s.tap[3]) {
+    for (int i = 0; i < s.taps; ++i) sum = sum + bilinear(s, border, u + s.tap[0] * i, v + s.tap[2] * i);
+  }
+  return sum * (1.f / float(s.taps * s.taps));
+}
+
 // The batch that Align and Resize write: uint8 NHWC RGB, or float32 NCHW as (value - mean) * gain.
 struct Target {
   void* data;
@@ -105,17 +119,7 @@ struct Align {
   Target target;
 
   CCFF_INLINE void operator()(const Source& s, int n, int x, int y) const {
-    Fixed u = s.m[0] * x + s.m[1] * y + s.m[2], v = s.m[3] * x + s.m[4] * y + s.m[5];
-    if (s.taps == 1) return target.store(n, x, y, bilinear(s, border, u, v));
-    const int64_t column = u >> kBits, row = v >> kBits, reach = 2 * s.taps;
-    if (!border.replicate && (column < -reach || row < -reach || column > s.width + reach || row > s.height + reach)) {
-      return target.store(n, x, y, grey(border.fill));
-    }
-    Rgb sum = grey(0);
-    for (int j = 0; j < s.taps; ++j, u += s.tap[1], v += s.tap[3]) {
-      for (int i = 0; i < s.taps; ++i) sum = sum + bilinear(s, border, u + s.tap[0] * i, v + s.tap[2] * i);
-    }
-    target.store(n, x, y, sum * (1.f / float(s.taps * s.taps)));
+    target.store(n, x, y, tapped(s, border, s.m[0] * x + s.m[1] * y + s.m[2], s.m[3] * x + s.m[4] * y + s.m[5]));
   }
 };
 

@@ -71,6 +71,7 @@ CCFF_INLINE Rgb operator*(Rgb p, float k) { return {p.r * k, p.g * k, p.b * k}; 
 CCFF_INLINE Rgb rgb(const float* c) { return {c[0], c[1], c[2]}; }
 CCFF_INLINE Rgb grey(float v) { return {v, v, v}; }
 CCFF_INLINE Rgb load(const uint8_t* p) { return {float(p[0]), float(p[1]), float(p[2])}; }
+CCFF_INLINE Rgb load(const float* p) { return rgb(p); }
 CCFF_INLINE void load_pair(const uint8_t* p, Rgb& left, Rgb& right) { left = load(p), right = load(p + 3); }
 CCFF_INLINE void store_planes(Rgb p, float* r, float* g, float* b) { *r = p.r, *g = p.g, *b = p.b; }
 CCFF_INLINE uint8_t to_byte(float v) { return uint8_t(fminf(fmaxf(v, 0.f), 255.f) + 0.5f); }

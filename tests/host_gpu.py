@@ -119,7 +119,7 @@ class Reference(CpuBackend):
 @pytest.fixture
 def on_host_memory(monkeypatch, tmp_path):
     """The kernels are shown each device array as the host memory that it is."""
-    for name in ("align", "resize", "pack", "decode_boxes"):
+    for name in ("align", "resize", "pack", "unblend", "enlarge", "decode_boxes"):
         real = getattr(_kernels, name)
         monkeypatch.setattr(_kernels, name, lambda *a, real=real: real(*map(on_host, a)))
     images = _kernels.Images

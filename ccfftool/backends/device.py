@@ -100,7 +100,7 @@ class GpuStream(Stream):
             return images
         size = sum(image.nbytes for image in on_host)
         staged = self._staging(name, size)
-        np.concatenate([image.reshape(-1) for image in on_host], out=staged)
+        np.concatenate([image.ravel().view(np.uint8) for image in on_host], out=staged)
         block, placed = self.buffer(name, (size,), np.uint8), []
         self.driver.to_device(address := block.address, staged, self.handle)
         for image in images:

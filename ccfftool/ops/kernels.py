@@ -1,4 +1,4 @@
-"""The csrc/ kernels, on a stream's arrays. csrc/pixel.h gives their formulas.
+"""The csrc/ kernels, on a stream's arrays. The headers there give their formulas.
 
 Images are uint8 (H, W, 3) RGB and may differ in size within a batch. With a `Normalization`
 the result is a network's input, float32 (N, 3, H, W). Without one it is uint8 (N, H, W, 3).
@@ -6,6 +6,7 @@ the result is a network's input, float32 (N, 3, H, W). Without one it is uint8 (
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from .. import _kernels
 from .streams import HOST, Array, Stream
 
 Size = tuple[int, int]  # width, height
+_PARTS = 10  # kParts in csrc/enlarge.h
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class Normalization:
 
 
 RAW = Normalization((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
+
+
+class Warped(NamedTuple):
+    """On the host: a generator's views, and its outputs that say how it made them."""
+
+    views: np.ndarray  # uint8 (N, S, S, 3)
+    source: np.ndarray
+    blend: np.ndarray
+    mirror: list[bool]  # whether each view has been mirrored since
 
 
 def _batch(stream: Stream, count: int, size: Size, norm: Normalization | None, name: str) -> Array:
@@ -92,6 +103,24 @@ class ImageBatch:
             fill,
             self.stream.handle,
         )
+        return out
+
+    def enlarge(
+        self, index: np.ndarray, affines: np.ndarray, crop_size: Size, made: Warped, side: int
+    ) -> Array:
+        """uint8 views of any `side`, warped and blended afresh from these images.
+
+        `affines` and `crop_size` are those of the crops that the generator was given.
+        """
+        stream, (count, small, *_) = self.stream, made.views.shape
+        crops = _kernels.Images((self.align(index, affines, crop_size),))
+        # The floats go first, so that they are aligned.
+        source, blend, views = stream.upload("warped", (made.source, made.blend, made.views))
+        parts = stream.buffer("input", (count, small, small, _PARTS))
+        _kernels.unblend(crops, views, source, blend, made.mirror, parts, stream.handle)
+        out = _batch(stream, count, (side, side), None, "enlarged")
+        finer = affines * [small / side, small / side, 1]
+        _kernels.enlarge(self._images, index, finer, parts, out, stream.handle)
         return out
 
 

@@ -38,11 +38,11 @@ def frontalized(
     visibility: GeneratorOutput | None = None,
 ) -> Framed:
     """The generator's views, and around them the photos. `visibility` asks for masks too."""
-    full = max(4, 4 * round(VIEW.size[0] * framing.zoom(side) / 4))
+    full = round(VIEW.size[0] * framing.zoom(side))
     views = upscale.resized(generated, faces, full)
     sizes = faces.images.sizes[faces.image_index]
     masks = upscale.masks(generated, visibility, sizes, full) if visibility else []
-    if framing == FRAMINGS["view"] and full == side:
+    if framing == FRAMINGS["view"]:
         return Framed(views, masks)
 
     in_photo = VIEW.affines(faces.landmarks)

@@ -4,42 +4,23 @@ import cv2
 import numpy as np
 
 from ..ops.geometry import VIEW
+from ..ops.kernels import Warped
 from .faces import FaceBatch
 from .generate import GeneratorOutput
 
 
 def resized(turned: GeneratorOutput, faces: FaceBatch, side: int) -> list[np.ndarray]:
-    """The detail that was too fine for the generator follows its warp, and joins a larger view.
-
-    `side` is a multiple of 4, so that the generator's crop scales to whole pixels too.
-    """
-    size = side, side
-    if side <= VIEW.size[0]:
-        return [cv2.resize(view, size, interpolation=cv2.INTER_AREA) for view in turned.views]
-    views = [cv2.resize(view, size, interpolation=cv2.INTER_CUBIC) for view in turned.views]
-    if not {"source", "blend"} <= turned.outputs.keys():
-        return views
-    factor = side / VIEW.size[0]
-    large = turned.template.scaled(factor).size
-    affines = turned.affines * [1 / factor, 1 / factor, 1]
-    (crops,) = faces.images.stream.download(faces.images.align(faces.image_index, affines, large))
-    for n, (crop, source, blend) in enumerate(
-        zip(crops, turned.outputs["source"], turned.outputs["blend"], strict=True)
-    ):
-        crop = crop.astype(np.float32)
-        coarse = cv2.resize(crop, turned.template.size, interpolation=cv2.INTER_AREA)
-        fine = crop - cv2.resize(coarse, large, interpolation=cv2.INTER_CUBIC)
-        # A resize holds the outer cells' values to the edge, which suits a flow but not a place.
-        cells, pixels = (
-            (np.arange(k, dtype="f") + 0.5) * side / k for k in (source.shape[-1], side)
-        )
-        x = cv2.resize(source[0] * factor - cells, size) + (pixels - 0.5)
-        y = cv2.resize(source[1] * factor - cells[:, None], size) + (pixels - 0.5)[:, None]
-        fine = cv2.remap(fine, x, y, cv2.INTER_CUBIC)
-        own, other = (cv2.resize(weight, size)[..., None] for weight in blend)
-        fine = _facing(own * fine + other * fine[:, ::-1], turned.mirror[n])
-        views[n] = (views[n] + fine).round().clip(0, 255).astype(np.uint8)
-    return views
+    """A larger view takes the photo's own finer pixels through the generator's warp."""
+    size, larger = (side, side), side > VIEW.size[0]
+    if not (larger and {"source", "blend"} <= turned.outputs.keys()):
+        how = cv2.INTER_CUBIC if larger else cv2.INTER_AREA
+        return [cv2.resize(view, size, interpolation=how) for view in turned.views]
+    source, blend = (turned.outputs[name].astype(np.float32) for name in ("source", "blend"))
+    made = Warped(turned.views, source, blend, turned.mirror.tolist())
+    views = faces.images.enlarge(
+        faces.image_index, turned.affines, turned.template.size, made, side
+    )
+    return list(faces.images.stream.download(views)[0])
 
 
 def masks(

@@ -4,7 +4,7 @@ from threading import RLock
 
 import numpy as np
 import pytest
-from test_kernels import IMAGENET_BGR, MAPS, SIZES, noise
+from test_kernels import IMAGENET_BGR, MAPS, QUARTER, SIZES, noise, slid
 
 from ccfftool import _kernels
 from ccfftool.backends.device import GpuStream
@@ -55,6 +55,14 @@ def test_pack(stream):
         return kernels.pack(batch, [True, False] * 3, IMAGENET_BGR, images.stream)
 
     assert_same(stream, work, 1)
+
+
+@pytest.mark.parametrize("side", [130, 512])
+def test_enlarge(side, stream):
+    made = slid(IMAGES[4], mirror=True)
+    assert_same(
+        stream, lambda images: images.enlarge([4], QUARTER[None], (160, 128), made, side), 1
+    )
 
 
 @pytest.mark.parametrize("logit", [-9, 1, 9])

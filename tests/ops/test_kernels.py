@@ -21,6 +21,7 @@ MAPS = {
     "shrink far": [[7, 0, -30], [0, 7, -30]],
     "outside": [[3, 0, 5000], [0, 3, -5000]],
 }
+QUARTER = np.array([[4.0, 0, 0], [0, 4, 0]])
 IMAGENET_BGR = Normalization((104.0, 116.0, 124.0), (57.0, 57.5, 58.0), bgr=True)
 
 
@@ -117,6 +118,34 @@ def test_pack_undoes_normalisation_and_mirrors(norm):
     image = noise(20, 30)
     batch = kernels.align([image] * 2, [MAPS["identity"]] * 2, (30, 20), norm)
     np.testing.assert_array_equal(kernels.pack(batch, [False, True], norm), [image, image[:, ::-1]])
+
+
+def slid(image, mirror, weights=(0.6, 0.3), paint=10):
+    """What a generator would give if it only cut the middle 128 px out of a 160 px crop."""
+    crop = kernels.align([image], [QUARTER], (160, 128))[0, :, 16:144]
+    view = weights[0] * crop + weights[1] * crop[:, ::-1] + paint
+    cells = np.arange(2, 128, 4)
+    source = np.float32([[*np.meshgrid(cells + 16, cells), np.ones((32, 32))]])
+    blend = np.float32(weights).repeat(64 * 64).reshape(1, 2, 64, 64)
+    views = np.ascontiguousarray(view[None, :, :: -1 if mirror else 1].round(), "B")
+    return kernels.Warped(views, source, blend, [mirror])
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("side", [130, 301, 512])
+def test_enlarge_blends_the_photos_own_pixels_and_keeps_the_paint(side, mirror):
+    image = noise(512, 640)
+    (got,) = ImageBatch([image]).enlarge([0], QUARTER[None], (160, 128), slid(image, mirror), side)
+    (own,) = kernels.align([image], [[[512 / side, 0, 64], [0, 512 / side, 0]]], (side, side))
+    wanted = 0.6 * own + 0.3 * own[:, ::-1] + 10
+    np.testing.assert_allclose(got[:, ::-1] if mirror else got, wanted, atol=2.5)
+
+
+def test_enlarge_reads_only_the_crop_whatever_the_flow():
+    image = np.full((512, 640, 3), 100, "B")
+    made = slid(image, False)
+    made.source[0, :2, ::2], made.source[0, :2, 1::4] = 1e30, -1e30
+    assert (ImageBatch([image]).enlarge([0], QUARTER[None], (160, 128), made, 200) == 100).all()
 
 
 def test_pack_saturates():
