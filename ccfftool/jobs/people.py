@@ -141,7 +141,7 @@ def _persons(manifest: Manifest, sightings: _Sightings) -> tuple[np.ndarray, np.
     slots[clear] = np.arange(len(clear))
     vectors = _vectors(manifest, slots[sightings.of_row])
     known = np.einsum("nd,nd->n", vectors, vectors) > 0
-    groups = grouped(vectors)
+    groups = grouped(vectors, sightings.yaw[clear])
     sizes = np.bincount(groups.numbers, minlength=len(clear))
     distinct = (sightings.quality[clear] >= LONE_QUALITY) & (abs(sightings.yaw[clear]) <= LONE_YAW)
     placed = (sizes[groups.numbers] > 1) | (distinct & known & (groups.rivals < LONE_RIVAL))

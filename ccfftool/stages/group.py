@@ -3,6 +3,7 @@
 Two groups' likeness is the mean cosine between their faces, so one odd face cannot chain two people
 together. The surest merges come first, and two things raise the bar. The more groups there are, the
 more strangers look alike by chance. And some faces, such as profiles, are hubs: like many others.
+One thing lowers it: a profile and a frontal face score less than two of a kind, whoever they are.
 """
 
 import math
@@ -16,10 +17,11 @@ EXACT_UP_TO = 40_000  # faces. With more, the search is approximate
 FIRST_LEVEL, STEP = 0.8, 0.025  # of likeness
 # The last level: among a hundred groups or fewer, its rise for ten times as many, and its limit.
 LAST_LEVEL, RISE, HIGHEST_LAST, FEW = 0.27, 0.13, 0.65, 100
-FAINTEST = 0.2  # pairs that are less alike are forgotten
+FAINTEST = 0.15  # pairs that are less alike are forgotten
 TYPICAL_REACH, HUB_WEIGHT = 0.2, 0.5
 # Until the sure merges are made, someone who fills the collection would be taken for a hub.
 HUBS_BELOW, MOST_HUB = 0.5, 0.08
+FRONTAL, PROFILE, ACROSS_POSES = 30, 60, 0.05  # degrees of yaw, and the likeness added between them
 ROUNDS, CHUNK = 3, 1 << 14  # rounds at each level, and rows that are worked on at once
 
 
@@ -34,8 +36,9 @@ class _Pairs(NamedTuple):
     likeness: np.ndarray
 
 
-def grouped(vectors: np.ndarray) -> Groups:
+def grouped(vectors: np.ndarray, yaws: np.ndarray) -> Groups:
     """`vectors` is float32 (N, D), of unit length. Each group's mean overwrites its row."""
+    turned = np.interp(abs(yaws), (FRONTAL, PROFILE), (0, 1))
     everyone, sizes = np.arange(len(vectors)), np.ones(len(vectors), np.float32)
     pairs, numbers, level = _neighbours(vectors), everyone, FIRST_LEVEL
     while True:
@@ -43,10 +46,10 @@ def grouped(vectors: np.ndarray) -> Groups:
         last = min(HIGHEST_LAST, LAST_LEVEL + RISE * math.log10(max(1, len(alive) / FEW)))
         hubs = _hubness(vectors, alive) if level < HUBS_BELOW else np.zeros_like(sizes)
         for _ in range(ROUNDS):
-            marked = pairs._replace(
-                likeness=pairs.likeness - hubs[pairs.first] - hubs[pairs.second]
-            )
-            target = _merges(marked, sizes, max(level, last))
+            profiles = np.bincount(numbers, turned, len(sizes)).astype(np.float32) / sizes
+            marked = pairs.likeness - hubs[pairs.first] - hubs[pairs.second]
+            marked += ACROSS_POSES * abs(profiles[pairs.first] - profiles[pairs.second])
+            target = _merges(pairs._replace(likeness=marked), sizes, max(level, last))
             if not (moving := np.flatnonzero(target != everyone)).size:
                 break
             _pool(vectors, sizes, moving, target[moving])

@@ -31,21 +31,29 @@ def assert_same_groups(numbers, truth):
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=12), st.integers(0, 99))
 def test_clear_people_are_found_exactly(counts, seed):
     vectors, truth = crowd(counts, seed)
-    assert_same_groups(group.grouped(vectors).numbers, truth)
+    assert_same_groups(group.grouped(vectors, 0 * truth).numbers, truth)
 
 
 @pytest.mark.parametrize("exact_up_to", [10**6, 100])
 def test_one_person_may_fill_most_of_a_collection(exact_up_to, monkeypatch):
     monkeypatch.setattr(group, "EXACT_UP_TO", exact_up_to)
     vectors, truth = crowd([5000, *[1] * 1000, *[20] * 50])
-    assert_same_groups(group.grouped(vectors).numbers, truth)
+    assert_same_groups(group.grouped(vectors, 0 * truth).numbers, truth)
 
 
 def test_a_face_between_two_people_does_not_join_them():
     vectors, _ = crowd([10, 10])
     between = vectors.sum(0) / np.linalg.norm(vectors.sum(0))
-    numbers = group.grouped(np.vstack([vectors, between])).numbers
+    numbers = group.grouped(np.vstack([vectors, between]), np.zeros(21)).numbers
     assert_same_groups(numbers[:20], np.repeat([0, 1], 10))
+
+
+@pytest.mark.parametrize(("yaws", "groups"), [((0, 5), 2), ((80, -80), 2), ((0, -80), 1)])
+def test_a_profile_needs_less_likeness_to_join_a_frontal_face(yaws, groups, monkeypatch):
+    monkeypatch.setattr(group, "HUB_WEIGHT", 0)
+    angle = np.arccos(group.LAST_LEVEL - group.ACROSS_POSES / 2)
+    vectors = np.float32([[1, 0], [np.cos(angle), np.sin(angle)]])
+    assert len(set(group.grouped(vectors, np.array(yaws)).numbers)) == groups
 
 
 @pytest.fixture
