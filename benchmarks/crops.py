@@ -42,10 +42,11 @@ def given(wider: Path) -> None:
     """The labelled faces of 32 px and up, as `--boxes`, and cut out for `--detector none`."""
     with (wider / "boxes.csv").open() as file:
         rows = [
-            (name, *map(float, box)) for name, *box in itertools.islice(csv.reader(file), 1, None)
+            (str((wider / name).absolute()), float(x1), float(y1), float(x2), float(y2))
+            for name, x1, y1, x2, y2 in itertools.islice(csv.reader(file), 1, None)
+            if float(y2) - float(y1) >= 32
         ]
-    rows = [(str((wider / name).absolute()), *box) for name, *box in rows if box[3] - box[1] >= 32]
-    crops = [Image.open(path).crop(box) for path, *box in rows]
+    crops = [Image.open(row[0]).crop(row[1:]) for row in rows]
     with tempfile.TemporaryDirectory() as scratch:
         with (boxes := Path(scratch, "boxes.csv")).open("w") as file:
             csv.writer(file).writerows([("path", "x1", "y1", "x2", "y2"), *rows])

@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from . import batching, scheduling
 from .backends.choice import BackendName
@@ -21,7 +21,6 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import ray
 
-T = TypeVar("T")
 PER_GPU, RETRIES = 8, 3
 FIRST_SECONDS, REST_SECONDS = 120, 15  # the waits for one worker to start, and then for the others
 log = logging.getLogger("ccfftool")
@@ -37,11 +36,11 @@ class Worker:
     def ready(self) -> None:
         """Returns once the cluster has found this worker a place."""
 
-    def do(self, work: Callable[[Pipeline, list[Item]], T], items: list[Item]) -> T:
+    def do[T](self, work: Callable[[Pipeline, list[Item]], T], items: list[Item]) -> T:
         with (pipeline := self._opened()).backend.undisturbed():
             return work(pipeline, items)
 
-    def go_on(
+    def go_on[T](
         self, work: Callable[[Pipeline, list[Item]], T], video: Item, start: int
     ) -> tuple[T, int | None]:
         """Work on a video's batch from frame `start`. Also gives the next start, if any."""
@@ -113,7 +112,7 @@ class RayPool:
         ready.future().add_done_callback(lambda _: self._idle.put(worker))
         return ready
 
-    def do(self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
+    def do[T](self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
         if not can_travel(items):
             return work(self._pipeline, items)
         worker = self._idle.get()
@@ -122,7 +121,7 @@ class RayPool:
         finally:
             self._idle.put(worker)
 
-    def videos(
+    def videos[T](
         self,
         work: Callable[[Pipeline, list[Item]], T],
         items: list[Item],
@@ -133,7 +132,7 @@ class RayPool:
             return None
         return self._spread(work, deque(items), starts)
 
-    def _spread(
+    def _spread[T](
         self,
         work: Callable[[Pipeline, list[Item]], T],
         left: deque[Item],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 from PIL import Image
@@ -26,7 +26,6 @@ from .stages.track import Tracker
 from .workers import LocalPool, WorkerPool
 
 Input = PathLike | np.ndarray | Image.Image | Any  # or any array with __cuda_array_interface__
-T = TypeVar("T")
 EVERYTHING = Walker((*PHOTOS, *VIDEOS, *ARCHIVES))
 
 
@@ -100,7 +99,7 @@ class Frontalizer:
             if result.frame is None:
                 tracker = Tracker()
 
-    def map_batches(
+    def map_batches[T](
         self, items: Iterable[Item], work: Callable[[Pipeline, list[Item]], T], here: bool = False
     ) -> Generator[T, None, None]:
         """What `work` makes of each batch, in order. Unless `here`, a helper may run it."""

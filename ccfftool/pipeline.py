@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -41,12 +41,11 @@ from .stages.track import glimpse_of
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
 GEOMETRY = ("pose", "source")  # the outputs to ask a generator for, before `geometry_of`
-T = TypeVar("T")
 log = logging.getLogger("ccfftool")
 
 
 @dataclass(slots=True)
-class Outcome(Generic[T]):
+class Outcome[T]:
     """What became of one photo or frame."""
 
     item: Item
@@ -79,7 +78,7 @@ class _Found(NamedTuple):
         return _Found(self.image_index[which], self.detections[which], self.steady[which])
 
 
-Describe = Callable[[Located], Sequence[T]]  # makes one thing of each face
+type Describe[T] = Callable[[Located], Sequence[T]]  # makes one thing of each face
 
 
 class FaceGeometry(NamedTuple):
@@ -179,7 +178,7 @@ class Pipeline:
             scanned.append(item)
         return scanned
 
-    def run(self, items: list[Item], describe: Describe[T]) -> list[Outcome[T]]:
+    def run[T](self, items: list[Item], describe: Describe[T]) -> list[Outcome[T]]:
         """Find the wanted faces, and keep what `describe` makes of each."""
         done: list[Outcome[T]] = []
         decoded: Iterator[list[Outcome[T]]] = scheduling.batches(
@@ -195,7 +194,7 @@ class Pipeline:
                 photo.picture = None
             done += photos
 
-    def _attempt(self, photos: list[Outcome[T]], describe: Describe[T]) -> None:
+    def _attempt[T](self, photos: list[Outcome[T]], describe: Describe[T]) -> None:
         """When a batch fails, try smaller ones, until the photo that is at fault is alone."""
         if not photos:
             return
@@ -216,7 +215,7 @@ class Pipeline:
         self._attempt(photos[: len(photos) // 2], describe)
         self._attempt(photos[len(photos) // 2 :], describe)
 
-    def _decode(self, item: Item, shrink: float | None = None) -> Outcome[T]:
+    def _decode[T](self, item: Item, shrink: float | None = None) -> Outcome[T]:
         def may_shrink(size: Size) -> float:
             if item.boxes is None and self.settings.detector != NONE:
                 return shrink or self.settings.face_height(*size) / SCAN_HEIGHT
@@ -244,7 +243,7 @@ class Pipeline:
         except Exception as error:
             return Outcome(item, error=cause_of(error))
 
-    def _locate(
+    def _locate[T](
         self, photos: list[Outcome[T]], stream: Stream
     ) -> Iterator[tuple[list[Outcome[T]], Located]]:
         """The wanted faces with their photos, each in a picture sharp enough for its view."""
@@ -310,7 +309,7 @@ class Pipeline:
         image_index, first = np.unique(image_index[order], return_index=True)
         return image_index, found[order[first]]
 
-    def _batched(
+    def _batched[T](
         self, images: ImageBatch, found: _Found, photos: list[Outcome[T]], pictures: list[Picture]
     ) -> Iterator[tuple[list[Outcome[T]], Located]]:
         count, most = len(found.image_index), self.backend.limits.faces
@@ -397,7 +396,7 @@ class Pipeline:
         posed = generated if "pose" in generated.outputs else visibility
         return FaceGeometry(posed.poses(), visibility)
 
-    def _weight(self, photo: Outcome[T]) -> float:
+    def _weight[T](self, photo: Outcome[T]) -> float:
         return photo.picture.pixels.nbytes / self.backend.limits.pixel_bytes if photo.picture else 0
 
     @contextmanager

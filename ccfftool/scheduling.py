@@ -7,10 +7,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 def cores(root: Path = Path("/")) -> int:
@@ -40,7 +36,7 @@ def _quotas(root: Path) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
-def batches(items: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T]]:
+def batches[T](items: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T]]:
     """Consecutive groups, each closed once its weights reach 1."""
     batch, total = [], 0.0
     for item in items:
@@ -52,7 +48,7 @@ def batches(items: Iterable[T], weight: Callable[[T], float]) -> Iterator[list[T
         yield batch
 
 
-def ordered_map(
+def ordered_map[T, U](
     work: Callable[[T], U],
     jobs: Iterable[T],
     workers: int,

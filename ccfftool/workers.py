@@ -16,14 +16,12 @@ from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from .errors import CcffError
 from .media.archives import Member
 from .media.inputs import Item
 from .pipeline import Pipeline
-
-T = TypeVar("T")
 
 
 def can_travel(items: list[Item]) -> bool:
@@ -35,10 +33,10 @@ class WorkerPool(Protocol):
     size: int  # how many batches it can work on at once
     takes_videos: bool  # whether they should be put by for `videos`
 
-    def do(self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
+    def do[T](self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
         """Work on a job's `number`th batch. Any thread may call this."""
 
-    def videos(
+    def videos[T](
         self,
         work: Callable[[Pipeline, list[Item]], T],
         items: list[Item],
@@ -59,7 +57,7 @@ class LocalPool:
         self.ready = 0
         weakref.finalize(self, _stop, self.processes)
 
-    def do(self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
+    def do[T](self, work: Callable[[Pipeline, list[Item]], T], number: int, items: list[Item]) -> T:
         """In a helper if one is free, and otherwise here."""
         if not can_travel(items):
             return work(self._pipeline, items)

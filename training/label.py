@@ -17,7 +17,7 @@ from ccfftool.ops.kernels import RAW, ImageBatch
 from ccfftool.stages.detect import YuNetDetector
 
 from .data import corpus, meshes
-from .data.augment import T, cut
+from .data.augment import cut
 from .data.dataset import SURE, Photo, TrainingSet, head_from, jpeg_of
 from .networks.embedder import TEACHER_CROP
 
@@ -85,7 +85,7 @@ def label(photos: Path, teachers: Path, out: Path, workers: int = 2) -> None:
     TrainingSet([row.photo for row in rows], head).save(out)
 
 
-def _chunks(items: list[T]) -> list[list[T]]:
+def _chunks[T](items: list[T]) -> list[list[T]]:
     return [items[start : start + 64] for start in range(0, len(items), 64)]
 
 

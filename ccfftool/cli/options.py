@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 from ..backends.choice import BackendName
 from ..media.views import Format
 from ..results import Selection
-
-T = TypeVar("T", int, float)
 
 Inputs = Annotated[list[Path], Argument(help="Photos, and folders of them.", readable=False)]
 Faces = Annotated[
@@ -46,7 +44,7 @@ Workers = Annotated[
 ]
 
 
-def numbers(
+def numbers[T: (int, float)](
     text: str, kind: Callable[[str], T], low: float, high: float, flag: str
 ) -> tuple[T, ...]:
     """A list such as 15,30,45."""

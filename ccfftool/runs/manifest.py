@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,6 @@ from ..media.inputs import Stamp
 from ..media.views import clip_path
 from ..results import Result
 
-Row = TypeVar("Row", bound=NamedTuple)
 _NUMBER, _VIDEOS = "[0-9]" * 8, "ccfftool.videos"
 _FLOATS = pa.list_(pa.float32())
 SCHEMA = pa.schema(
@@ -134,7 +133,7 @@ class Manifest:
             with suppress(FileNotFoundError):  # another shard's writer has just emptied it
                 yield _read(part, list(columns or SCHEMA.names))[0]
 
-    def records(self, kind: type[Row]) -> Iterator[list[Row]]:
+    def records[Row: NamedTuple](self, kind: type[Row]) -> Iterator[list[Row]]:
         """Each part's rows, with the columns that `kind` has as fields."""
         for table in self.tables(*kind._fields):
             yield list(map(kind._make, zip(*table.to_pydict().values(), strict=True)))

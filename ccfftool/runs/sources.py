@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from ..ops.geometry import VIEW
 from ..ops.kernels import ImageBatch
 from ..stages.faces import FaceBatch
 
-T = TypeVar("T")
 Row = Mapping[str, Any]
 COLUMNS = ("source", "source_bytes", "frame", "landmarks")  # what a row must have
 
@@ -40,7 +39,7 @@ def roots_of(folder: Path, record: Row) -> dict[str, Path]:
     return {name: paths[0].resolve() for name, paths in places.items() if paths}
 
 
-def map_faces(
+def map_faces[T](
     work: Callable[[Sighting], T], rows: Sequence[Row], roots: dict[str, Path], zooms: np.ndarray
 ) -> Iterator[T]:
     """Work on each picture that the rows are from, on every core.

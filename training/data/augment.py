@@ -1,7 +1,6 @@
 """Random changes to training pictures, which are uint8 (H, W, 3) RGB."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -11,10 +10,9 @@ from ccfftool.ops import geometry, kernels
 from .dataset import Photo
 
 Rng = np.random.Generator
-T = TypeVar("T")
 
 
-def pick(rng: Rng, items: Sequence[T]) -> T:
+def pick[T](rng: Rng, items: Sequence[T]) -> T:
     return items[int(rng.integers(len(items)))]
 
 

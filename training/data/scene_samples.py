@@ -54,7 +54,9 @@ class SceneSamples:
         self.heads = [p for p in profiles if p.collection in WHOLE_HEADS] or faces
         self.heads += [p for p in faces if p.collection == "london-profile"] * 2
         self.photos = self.scenes + faces
-        self._turned = len(self.scenes) + np.flatnonzero(abs(turns) >= min(0.2, abs(turns).max()))
+        self._turned = len(self.scenes) + np.flatnonzero(
+            abs(turns) >= np.minimum(0.2, abs(turns).max())
+        )
 
     def row(self, rng: Rng, side: int, spot: Spot | None = None) -> Samples:
         """A picture, its target, and its spot, whose number is -1 if it is not worth mining."""
@@ -231,7 +233,7 @@ def _is_blank(patch: np.ndarray, face: Detections) -> bool:
     corners = face.centres + face.sizes * [[-0.3], [0.3]]
     (left, top), (right, bottom) = corners.clip(0).astype(int)
     middle = patch[top : bottom + 1, left : right + 1]
-    return not middle.size or cv2.meanStdDev(middle)[1].max() < 2.2
+    return not middle.size or bool(cv2.meanStdDev(middle)[1].max() < 2.2)
 
 
 def _framing(rng: Rng, side: int) -> tuple[np.ndarray, float, float]:
