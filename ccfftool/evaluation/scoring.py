@@ -53,6 +53,8 @@ class Scorer:
         )
         areas = [float(np.mean(list(map(metrics.auc, each, same)))) for each in (before, after)]
         yield Row(f"{name} AUC", pairs, areas[0], areas[1])
+        fused = [(photos + views) / 2 for photos, views in zip(before, after, strict=True)]
+        yield Row(f"{name} accuracy, fused", pairs, None, metrics.accuracy(fused, same))
 
     def search(self, search: Search) -> Iterator[Row]:
         """The gallery is left as it is."""

@@ -123,6 +123,7 @@ def test_lfw(tmp_path):
     lay(tmp_path, files | {"pairs.txt": text})
     rows = evaluate("lfw", tmp_path, "--folds", "1,2")
     assert rows["LFW accuracy"] == rows["LFW AUC"] == (4, 1, 1)
+    assert rows["LFW accuracy, fused"] == (4, None, 1)
     assert rows["within 10 degrees of frontal"] == (3, pytest.approx(2 / 3), 1)
     rows = evaluate("lfw", tmp_path, "--folds", "1,2,3")
     assert rows["LFW accuracy"][2] == pytest.approx(5 / 6) and rows["faces found"] == (
