@@ -103,6 +103,18 @@ def test_a_recipe_learns(method, loss, tmp_path, monkeypatch):
     assert last[loss] < 0.85 * first[loss]
 
 
+def test_the_log_gives_the_shares_of_the_gradient(tmp_path, monkeypatch):
+    class Tripled(RECIPES["flow"]):
+        def updates(self, batch, step):
+            for name, losses in super().updates(batch, step):
+                yield name, {"once": losses["pose"], "thrice": 3 * losses["pose"]}
+
+    monkeypatch.setattr(trainer, "finish", lambda *_: None)
+    trainer.train(Tripled, settings_for("flow", tmp_path), tmp_path / "run")
+    for entry in map(json.loads, (tmp_path / "run/log.jsonl").read_text().splitlines()):
+        assert (entry["once_share"], entry["thrice_share"]) == pytest.approx((0.25, 0.75), abs=0.01)
+
+
 def test_muon_steps_as_torchs_own_does():
     torch.manual_seed(0)
     ours = torch.nn.Linear(96, 32)

@@ -46,6 +46,7 @@ def process_group(device: str) -> Iterator[ProcessGroup]:
         if device != "cpu" and torch.cuda.is_available():
             torch.cuda.set_device(place := torch.device("cuda", int(os.getenv("LOCAL_RANK", 0))))
             torch.backends.cudnn.benchmark = True
+            torch.set_float32_matmul_precision("high")  # tensor cores, for Muon
             # A CUDA graph cannot be recorded on the default stream.
             stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))
         if not distributed.is_torchelastic_launched():

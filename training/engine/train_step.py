@@ -3,12 +3,12 @@
 from contextlib import AbstractContextManager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.batches import Batch
 from .distributed import ProcessGroup
 from .optimizer import Optimizer
-from .recipe import Recipe
+from .recipe import Losses, Recipe
 
 WARM_STEPS = 50
 REPLAYS = 200  # a graph holds the learning rate that it was recorded with
@@ -22,6 +22,20 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast("cuda", torch.bfloat16, native, cache_enabled=False)
 
 
+def _shares(losses: Losses, parameters: list[nn.Parameter]) -> Losses:
+    """The length of each loss's gradient, as a share of the sum of those lengths."""
+
+    def length(loss: Tensor) -> Tensor:
+        if not loss.requires_grad:
+            return torch.zeros((), device=loss.device)
+        parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+        return nn.utils.get_total_norm(parts)
+
+    lengths = torch.stack([length(loss) for loss in losses.values()])
+    names = (f"{name}_share" for name in losses)
+    return dict(zip(names, lengths / lengths.sum().clamp(min=1e-20), strict=True))
+
+
 class TrainStep:
     def __init__(
         self, recipe: Recipe, optimizers: dict[str, Optimizer], group: ProcessGroup
@@ -30,23 +44,27 @@ class TrainStep:
         self._replays = recipe.replayable and group.device.type == "cuda" and group.size == 1
         self._taken = 0
 
-    def __call__(self, batch: Batch, step: int) -> tuple[list[str], Tensor]:
-        """The losses' names and values."""
+    def __call__(self, batch: Batch, step: int, shares: bool = False) -> tuple[list[str], Tensor]:
+        """The losses' names and values. `shares` adds `_shares`, unless steps are replayed."""
         age, self._taken = self._taken - WARM_STEPS, self._taken + 1
         if not self._replays or age < 0:
-            return self._step(batch, step)
+            return self._step(batch, step, shares and not self._replays)
         if age % REPLAYS == 0:
+            # A recipe's step may change as it goes. A new layer's tuning and a new optimiser's
+            # state cannot be recorded, so the step is first taken plainly.
+            self._middle = (step + min(step + REPLAYS, self._recipe.steps)) // 2
+            return self._step(batch, self._middle)
+        if age % REPLAYS == 1:
             self._given, self._graph = batch, torch.cuda.CUDAGraph()
             stream = torch.cuda.current_stream()
-            middle = (step + min(step + REPLAYS, self._recipe.steps)) // 2
             with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-                self._names, self._values = self._step(batch, middle)
+                self._names, self._values = self._step(batch, self._middle)
         for held, part in zip(self._given, batch, strict=True):
             held.copy_(part)
         self._graph.replay()
         return self._names, self._values.clone()
 
-    def _step(self, batch: Batch, step: int) -> tuple[list[str], Tensor]:
+    def _step(self, batch: Batch, step: int, shares: bool = False) -> tuple[list[str], Tensor]:
         updates = self._recipe.updates(batch, step)
         logged: dict[str, Tensor] = {}
         while True:
@@ -59,6 +77,8 @@ class TrainStep:
             parameters = [p for name in names for p in self._optimizers[name].parameters]
             for parameter in parameters:
                 parameter.grad = None
+            if shares and len(losses) > 1:
+                logged |= _shares(losses, parameters)
             torch.stack([loss.float() for loss in losses.values()]).sum().backward(
                 inputs=parameters
             )

@@ -63,9 +63,9 @@ def train(kind: type[Recipe], settings: TrainSettings, run: Path) -> None:
             torch.manual_seed(
                 np.random.default_rng([settings.seed, group.rank, step]).integers(2**62)
             )
-            unread.append((step, *train_step(batch, step)))
+            due = (step + 1) % settings.save_every == 0 or step + 1 >= recipe.steps
+            unread.append((step, *train_step(batch, step, shares=due)))
             step += 1
-            due = step % settings.save_every == 0 or step >= recipe.steps
             if due or step % CHECK_EVERY == 0:
                 _read(unread, group, logger, path)
             if due:
