@@ -28,7 +28,7 @@ def main(videos: Path, generator: str = "builtin") -> None:
         eyes = affines @ [128, 108, 1] / 2
         shake = np.linalg.norm(np.diff(eyes, axis=0), axis=1).mean()
         zoom = np.ptp(geometry.scale_of(affines))
-        print(f"{path.name}: the scale spans {zoom:.1%}, and the eyes move {shake:.2f} px a frame")
+        print(f"{path.name}: the scale spans {zoom:.2%}, and the eyes move {shake:.2f} px a frame")
 
 
 if __name__ == "__main__":

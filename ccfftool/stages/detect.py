@@ -28,7 +28,6 @@ REFINEMENTS = 3  # the most refinements that a face gets
 REFINE_AGAIN_FROM = 0.3  # the score of the last one
 FAINTEST = 0.02  # the least score that is looked at, where a face is known to be
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
-DOUBTED_UP_TO = 3  # times the smallest wanted height
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
 SAME_SIZE = 6  # a ratio of areas. Past it, a false proposal must not hide the faces within it
 
@@ -129,9 +128,7 @@ class Detector(ABC):
                 found.append(faces.scaled(steps[start + index], windows[start + index, :2]))
         image_index, faces = np.concatenate(indices), Detections.joined(found)
         sizes = faces.sizes.max(-1) / heights[image_index]
-        # The scan is unsure of small faces. Large proposals that it doubts are false, and dear.
-        likely = (sizes < DOUBTED_UP_TO) | (faces.scores >= 1.5 * self.propose_from)
-        order = np.flatnonzero(likely & (sizes >= 0.9 * KEEP_FROM))
+        order = np.flatnonzero(sizes >= 0.9 * KEEP_FROM)
         order = order[image_index[order].argsort(kind="stable")]
         image_index, faces = image_index[order], faces[order]
         best = nms(image_index, faces, SAME_FACE, SAME_SIZE)

@@ -23,7 +23,7 @@ GAP = 3  # sampled frames that a face may go unseen
 LEAD_IN = BEHIND + GAP + 1  # sampled frames that a resumed job must see before its first
 SAME_PLACE = 0.4  # the overlap by which a face is followed
 SCALE_SECONDS, ZOOM_SECONDS, PLACE_SECONDS = 8, 0.3, 0.08  # the spreads of the averages
-LEAST_ZOOM = 0.02  # a smaller one is the detector's noise
+LEAST_ZOOM = 0.05  # a smaller one is the detector's noise
 # More than these is real movement. They are shares of the distance from the eyes to the mouth.
 MOST_SCALE, MOST_SHIFT = 0.1, 0.04
 

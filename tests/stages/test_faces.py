@@ -42,10 +42,10 @@ def test_a_turned_face_comes_out_frontal_either_way(frontalizer, clean):
     assert again.embedding @ clean.embedding > 0.6
 
 
-@pytest.mark.parametrize("angle", [-90, -45, -20, 30, 60])
+@pytest.mark.parametrize("angle", [-135, -90, -45, -20, 30, 60, 180])
 def test_a_tilted_head(angle, frontalizer, astronaut, clean):
     (face,) = frontalizer.faces(np.asarray(astronaut.rotate(-angle, Image.BICUBIC, expand=True)))
-    assert face.roll - clean.roll == pytest.approx(angle, abs=5)
+    assert (face.roll - clean.roll - angle + 180) % 360 == pytest.approx(180, abs=5)
     assert face.embedding @ clean.embedding > SAME
 
 

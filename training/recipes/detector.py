@@ -31,6 +31,7 @@ HARD_POOL = 4096
 # on the network trains with that mean too.
 FIXED_NORMS_FROM = 5500
 MAP_WEIGHT, LAST_MAP_WEIGHT = 1.0, 0.2
+TAUGHT_THRESHOLDS = {"threshold": 0.7, "proposal_threshold": 0.4}  # a teacher raises all scores
 DOUBT, CERTAINTY = 0.35, 0.9  # the teacher's scores that stand for 0 and for 1
 
 
@@ -53,6 +54,7 @@ class DetectorRecipe(Recipe):
         self.scenes = SceneSamples(data)
         self.teacher = settings.teacher and yunet.YuNet(settings.teacher)
         if self.teacher:
+            self.card["output"] |= TAUGHT_THRESHOLDS
             self.rates["adapters"] = self.rates["network"]
             self.adapters = nn.ModuleList(head(w, yunet.CHANNELS, 1) for w in (48, 96, 48, 96))
 
