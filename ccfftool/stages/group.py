@@ -18,10 +18,10 @@ FIRST_LEVEL, STEP = 0.8, 0.025  # of likeness
 # The last level: among a hundred groups or fewer, its rise for ten times as many, and its limit.
 LAST_LEVEL, RISE, HIGHEST_LAST, FEW = 0.27, 0.13, 0.65, 100
 FAINTEST = 0.15  # pairs that are less alike are forgotten
-TYPICAL_REACH, HUB_WEIGHT = 0.2, 0.5
+TYPICAL_REACH, HUB_WEIGHT = 0.2, 0.65
 # Until the sure merges are made, someone who fills the collection would be taken for a hub.
 HUBS_BELOW, MOST_HUB = 0.5, 0.08
-FRONTAL, PROFILE, ACROSS_POSES = 30, 60, 0.05  # degrees of yaw, and the likeness added between them
+FRONTAL, PROFILE, ACROSS_POSES = 30, 60, 0.08  # degrees of yaw, and the likeness added between them
 ROUNDS, CHUNK = 3, 1 << 14  # rounds at each level, and rows that are worked on at once
 
 
