@@ -24,8 +24,9 @@ from ..ops.streams import Array, Stream
 Found = tuple[np.ndarray, Detections]  # each face's image, in order, and the faces
 STRIDE = 8  # of the dense layout's grid
 PYRAMID_RATIO = 4
-REFINEMENTS = 3  # the most refinements that a face gets
+REFINEMENTS = 5  # the most refinements that a face gets
 REFINE_AGAIN_FROM = 0.3  # the score of the last one
+SETTLED_TURN, SETTLED_OVERLAP = 0.15, 0.7  # radians and IoU, from one refinement to the next
 FAINTEST = 0.02  # the least score that is looked at, where a face is known to be
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
@@ -171,10 +172,10 @@ class Detector(ABC):
 
 def _unsettled(before: Detections, after: Detections) -> np.ndarray:
     """Which faces were framed so badly that their refinement needs repeating."""
-    turned = np.cos(geometry.tilt(after.landmarks) - geometry.tilt(before.landmarks)) < math.cos(
-        0.25
-    )
-    return (after.scores > REFINE_AGAIN_FROM) & (turned | (iou(before.boxes, after.boxes) < 0.6))
+    turn = geometry.tilt(after.landmarks) - geometry.tilt(before.landmarks)
+    turned = np.cos(turn) < math.cos(SETTLED_TURN)
+    moved = iou(before.boxes, after.boxes) < SETTLED_OVERLAP
+    return (after.scores > REFINE_AGAIN_FROM) & (turned | moved)
 
 
 class DenseDetector(Detector):

@@ -19,6 +19,7 @@ from ccfftool.models import hub
 from ccfftool.models.cards import BUILTIN
 from ccfftool.ops import kernels
 from ccfftool.ops.geometry import ARCFACE, VIEW
+from ccfftool.stages.faces import FaceBatch
 
 
 def pooled(image, face, mean):
@@ -118,7 +119,11 @@ def test_yunet(file, publish, shared, astronaut, clean, capfd):
         [np.asarray(astronaut), np.asarray(astronaut.resize((3200, 2800)))]
     )
     assert abs(face.landmarks - clean.landmarks).max() < 7
-    assert min(face.embedding @ clean.embedding, large.embedding @ clean.embedding) > 0.85
+    # Her face at fixed landmarks, so that the built-in detector's own error does not count.
+    landmarks = np.array([[[123.0, 103], [166, 106], [142, 129], [121, 143], [162, 147]]])
+    placed = FaceBatch(kernels.ImageBatch([np.asarray(astronaut)]), np.zeros(1, int), landmarks)
+    ((wanted,),) = frontalizer.pipeline.embed(placed).vectors
+    assert min(face.embedding @ wanted, large.embedding @ wanted) > 0.85
     assert "WARN" not in capfd.readouterr().err
 
 
