@@ -335,8 +335,11 @@ class Pipeline:
         faces, steady, settings = located.faces, located.steady, self.settings
         turned = settings.generator != NONE
         as_generated = (settings.template, settings.size, settings.masks) == ("view", 128, False)
+        further = [] if as_generated else ["blend"]
+        if turned and settings.template != "view":
+            further.append("canvas")
         with self.timed("generate"):
-            generated = self.generate(steady, GEOMETRY if as_generated else (*GEOMETRY, "blend"))
+            generated = self.generate(steady, (*GEOMETRY, "painted", *further))
         with self.timed("embed"):
             vectors, quality = self.embed(faces, generated.framed) if turned else self.embed(faces)
             sources, frontals = vectors[0], vectors[-1]
@@ -392,7 +395,8 @@ class Pipeline:
     def geometry_of(self, faces: FaceBatch, generated: GeneratorOutput) -> FaceGeometry:
         """From the chosen generator's outputs, or where it has none, the built-in generator's."""
         complete = generated.outputs.keys() >= set(GEOMETRY)
-        visibility = generated if complete else self.builtin_generator(faces, GEOMETRY)
+        wanted = (*GEOMETRY, "painted")
+        visibility = generated if complete else self.builtin_generator(faces, wanted)
         posed = generated if "pose" in generated.outputs else visibility
         return FaceGeometry(posed.poses(), visibility)
 

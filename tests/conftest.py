@@ -19,6 +19,7 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = Path(ccfftool.__file__).parent / "examples"
+DRAFT = ROOT / "training/draft-generator"
 COMMAND = [sys.executable, "-m", "ccfftool"]
 # Its embedding is its input, pooled. Like SFace, it is fixed at a batch of one.
 POOL = """pool (float[1, 3, 112, 112] x) => (float[1, 48] y) {

@@ -1,7 +1,7 @@
-"""Squeezes a training set to about a fifteenth, to send it to another machine. This is lossy.
+"""Squeezes a training set, to send it to another machine. This is lossy.
 
-Portraits are cut down to the head at a view's scale, and saved many to an AVIF picture. Scenes
-are shrunk. Meshes keep their leading principal components.
+Portraits are cut down to the head at the embedder's scale, and saved many to an AVIF picture.
+Scenes are shrunk. Meshes keep their leading principal components.
 """
 
 import io
@@ -16,15 +16,16 @@ from PIL import Image
 from ccfftool.face3d.head import VERTICES, Mesh
 from ccfftool.ops import geometry
 from ccfftool.ops.detections import Detections
-from ccfftool.ops.geometry import VIEW
 from ccfftool.scheduling import cores
 
 from .data.corpus import SCENES
 from .data.dataset import Photo, TrainingSet, head_from, jpeg_of
+from .networks.canvas import CANVAS
+from .networks.embedder import TEACHER_CROP
 
-HEAD, EYES = np.array([176, 160]), np.array([88, 76])  # a portrait's tile, and its eyes' place
 LONGEST_SIDE, PER_SHEET, COMPONENTS, MESH_STEP = 480, 64, 160, 0.75
-PLENTIFUL = ("celeba", "lfw")
+PLENTIFUL = ("celeba256", "fairface")
+BACKDROP_STEP = 6
 _TEXT = ("collection", "person", "sitting")
 app = typer.Typer(add_completion=False)
 
@@ -33,15 +34,14 @@ def _shrunk(photo: Photo) -> tuple[np.ndarray, Photo]:
     image = photo.decode()
     if portrait := photo.collection not in SCENES:
         landmarks = photo.faces[0].landmarks
-        scale = min(1, 1 / float(geometry.scale_of(VIEW.affines(landmarks))))
+        scale = min(1, 1 / float(geometry.scale_of(TEACHER_CROP.affines(landmarks))))
     else:
         scale = min(1, LONGEST_SIDE / max(image.shape))
     image, corner = cv2.resize(image, None, None, scale, scale, cv2.INTER_AREA), np.zeros(2, int)
     if portrait:
-        eyes = geometry.midpoints(landmarks)[0] * scale
-        behind = np.clip(landmarks[2, 0] * scale - eyes[0], -12, 12) * np.array([2, 0])
-        low = (eyes - behind - EYES).astype(int)
-        corner, end = np.maximum(low, 0), low + HEAD
+        corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * CANVAS.size
+        spots = (geometry.apply(CANVAS.affines(landmarks), corners) * scale).astype(int)
+        corner, end = np.maximum(spots.min(0), 0), spots.max(0)
         image = image[corner[1] : end[1], corner[0] : end[0]]
     return image, photo.moved(np.column_stack([np.eye(2) * scale, -corner]), b"")
 
@@ -58,11 +58,13 @@ def _sheet(images: list[np.ndarray], quality: int) -> np.ndarray:
 
 
 @app.command()
-def pack(data: Path, out: Path) -> None:
-    """Write the set DATA as the file OUT."""
+def pack(data: Path, out: Path, all_scenes: bool = True) -> None:
+    """Write the set DATA as the file OUT. Only the detector needs more than a few of its scenes."""
     whole = TrainingSet.load(data)
     street = [p for p in whole.photos if p.collection == "street"][::3]  # all much alike
     scenes = [p for p in whole.photos if p.collection in SCENES and p.collection != "street"]
+    if not all_scenes:
+        street, scenes = [], [p for p in scenes if not len(p.faces)][::BACKDROP_STEP]
     portraits = [p for p in whole.photos if p.collection not in SCENES and len(p.faces)]
     groups = [portraits[n : n + PER_SHEET] for n in range(0, len(portraits), PER_SHEET)]
     groups += [[photo] for photo in scenes + street]
@@ -102,6 +104,10 @@ def pack(data: Path, out: Path) -> None:
 @app.command()
 def unpack(packed: Path, out: Path) -> None:
     """Write the file PACKED as the set OUT."""
+    unpacked(packed).save(out)
+
+
+def unpacked(packed: Path) -> TrainingSet:
     a = dict(np.load(packed, allow_pickle=False))
 
     def split(name: str, counts: str) -> list[np.ndarray]:
@@ -138,7 +144,7 @@ def unpack(packed: Path, out: Path) -> None:
         )
         for collection, person, sitting, jpeg, faces, meshed in zip(*columns, strict=True)
     ]
-    TrainingSet(photos, head_from(a["mean"], a["outline"], a["twin"])).save(out)
+    return TrainingSet(photos, head_from(a["mean"], a["outline"], a["twin"]))
 
 
 if __name__ == "__main__":

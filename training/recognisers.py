@@ -81,7 +81,9 @@ class Teacher(nn.Module):
         self.reframe = Reframe(VIEW, TEACHER_CROP)
 
     def forward(self, views: Tensor, jitter: float = 0) -> Tensor:
-        return self.graph((self.reframe(views, jitter) + 1) * 127.5)[0].float()
+        # On a CPU, its depthwise layers take nearly twice as long in bfloat16.
+        with torch.autocast("cpu", enabled=False):
+            return self.graph((self.reframe(views, jitter) + 1) * 127.5)[0].float()
 
 
 def with_outputs(graph: Path, names: Iterable[str], expected: str) -> onnx.ModelProto:

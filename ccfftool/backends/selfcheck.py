@@ -25,7 +25,8 @@ def outputs(model: Model, network: Network, stream: Stream) -> dict[str, np.ndar
     template = VIEW if model.role == "detector" else c.template
     images = ImageBatch(stream.upload("photos", [decoding.decode(EXAMPLE).pixels]), stream)
     results = network(
-        images.align(np.zeros(1), template.affines(LANDMARKS)[None], template.size, c.norm), stream
+        images.align(np.zeros(1), template.affines(LANDMARKS)[None], template.size, c.norm, c.fill),
+        stream,
     )
     return dict(zip(results, stream.download(*results.values()), strict=True))
 

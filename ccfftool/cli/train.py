@@ -72,6 +72,7 @@ def train(
     ] = None,
     second_teacher: Annotated[Path | None, Option(help="generator: reid-retail-0095.onnx.")] = None,
     perceptual: Annotated[Path | None, Option(help="generator: a ResNet-18's weights.")] = None,
+    matte: Annotated[Path | None, Option(help="generator: selfie_segmentation.tflite.")] = None,
 ) -> None:
     """Train one of the papers' methods, or a built-in model. The run is a model folder."""
     counts = coefficients and options.numbers(coefficients, int, 1, 1404, "--coefficients")
@@ -83,7 +84,7 @@ def train(
         "without": without and sorted(without.split(",")), "schedule": schedule,
         "stages": stages and options.numbers(stages, float, 0, 1e6, "--stages"),
         "coefficients": counts, "face_model": face_model, "network": network,
-        "second_teacher": second_teacher, "perceptual": perceptual,
+        "second_teacher": second_teacher, "perceptual": perceptual, "matte": matte,
     }  # fmt: skip
     with needs("train"):
         from ccfftool.training import recipes

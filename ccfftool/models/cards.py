@@ -27,6 +27,7 @@ class Convention:
     norm: Normalization
     template: Template = VIEW  # where the face sits in the input; detectors have none
     face_right: bool = False  # faces that look left are mirrored on the way in and out
+    fill: float | None = None  # the grey level past a photo's edge. With None, the edge repeats
     view: Template = VIEW  # where the face sits in a generator's output
     layout: str = "dense"  # how a detector's outputs are read
     threshold: float | None = None  # the least score of a detector's faces, if not its layout's
@@ -47,6 +48,7 @@ class Model:
         facts += [c.template.size, c.template.points, c.view.size, c.view.points]
         facts += [self.int8 and sha256(self.int8), *[c.threshold] * bool(c.threshold)]
         facts += [["proposals", c.proposal_threshold]] * bool(c.proposal_threshold)
+        facts += [["fill", c.fill]] * (c.fill is not None)
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
@@ -126,7 +128,8 @@ def _convention(role: str, card: dict[str, Any]) -> Convention:
                 raise ValueError(f"{key} is between 0 and 1")
         return Convention(norm, layout=card["output"]["layout"], **given)
     view = _template(card["output"]) if role != "embedder" else VIEW
-    return Convention(norm, _template(given), bool(given.get("face_right")), view)
+    fill = float(given["fill"]) if "fill" in given and role == "generator" else None
+    return Convention(norm, _template(given), bool(given.get("face_right")), fill, view)
 
 
 def _template(entry: dict[str, Any]) -> Template:

@@ -42,7 +42,11 @@ class TorchGraph(nn.Module):
             inputs = list(node.input)
             if node.op_type == "Resize" and inputs[2] in values:
                 options["factors"], inputs[2] = values[inputs[2]].tolist(), ""
-            step = OPERATORS[node.op_type], inputs, list(node.output), options
+            kind, slope = node.op_type, values.get(inputs[-1]) if inputs else None
+            if kind == "PRelu" and not trainable and slope is not None and slope.numel() == 1:
+                # The same function, with a gradient that is several times quicker on a CPU.
+                kind, inputs, options = "LeakyRelu", inputs[:1], {"alpha": slope.item()}
+            step = OPERATORS[kind], inputs, list(node.output), options
             if all(name in values for name in inputs if name):
                 _run(step, values)
             else:
@@ -152,6 +156,17 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     return x
 
 
+def _pad(x: Tensor, pads: Any, *rest: Any, **o: Any) -> Tensor:
+    if (
+        o.get("mode", b"constant") != b"constant"
+        or o.get("value")
+        or any(r is not None for r in rest)
+    ):
+        raise Unsupported("only the cpu back end runs its Pad, which is not a plain one of zeros")
+    pads = _ints(pads)
+    return F.pad(x, [pads[axis + end] for axis in range(x.ndim)[::-1] for end in (0, x.ndim)])
+
+
 def _gather(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     picked = torch.stack([x.select(axis, n) for n in index.flatten().tolist()], axis)
     return picked.reshape((*x.shape[:axis], *index.shape, *x.shape[axis % x.ndim + 1 :]))
@@ -247,6 +262,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Split": lambda x, split=None, axis=0, num_outputs=None: (
         x.chunk(num_outputs, axis) if split is None else x.split(_ints(split), axis)
     ),
+    "Pad": _pad,
     "Slice": _slice,
     "Gather": _gather,
 }

@@ -35,7 +35,7 @@ def write(out: Path, record: dict[str, Any], people: list[Person]) -> None:
 
     def portray(person: Person, face: FaceBatch) -> None:
         if turned := abs(person.rows[0]["yaw"]) > MOST_YAW:
-            generated = generator()(face, ("pose", "source", "blend"))
+            generated = generator()(face, ("pose", "source", "blend", "canvas"))
             framed = frame.frontalized(generated, face, generated.poses(), FRAMING, SIDE)
         else:
             framed = frame.cropped(face, FRAMING, SIDE)

@@ -1,5 +1,6 @@
 """The framing stage: each face's picture and mask, in the wanted template and size."""
 
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -8,7 +9,7 @@ import numpy as np
 from ..ops import geometry, kernels
 from ..ops.framings import FRAMINGS, Framing
 from ..ops.geometry import VIEW, VIEW_LANDMARKS
-from . import upscale
+from . import surround, upscale
 from .faces import FaceBatch
 from .generate import GeneratorOutput
 
@@ -50,23 +51,31 @@ def frontalized(
     own = geometry.apply(geometry.invert(in_photo), faces.landmarks)
     in_view = framing.affines(own + turned[:, None, None] * (_unturned(own, poses) - own), side)
     affines = in_view * full / VIEW.size[0]
+    warped = partial(surround.sampled, side=side, how=cv2.INTER_CUBIC)
     framed = Framed(
-        [_warped(view, affine, side) for view, affine in zip(views, affines, strict=True)],
-        [_warped(mask, affine, side) for mask, affine in zip(masks, affines, strict=False)],
+        [warped(view, affine) for view, affine in zip(views, affines, strict=True)],
+        [warped(mask, affine) for mask, affine in zip(masks, affines, strict=False)],
     )
     if not (wider := np.flatnonzero(~_within(in_view, side, np.array(VIEW.size)))).size:
         return framed
 
-    inner = np.concatenate([in_view, np.broadcast_to([0, 0, 1], (len(in_view), 1, 3))], 1)
-    around = _cut(faces, in_photo @ inner, framing, side, bool(visibility))
-    for n in wider:
-        # Around a turned face the photo no longer lines up with the view, so it is blurred.
+    unturned = in_photo @ np.concatenate([in_view, np.tile([0, 0, 1], (len(in_view), 1, 1))], 1)
+    drawn = "canvas" in generated.outputs
+    margin = round(surround.MARGIN * framing.zoom(side)) * drawn
+    unturned = unturned @ [[1, 0, -margin], [0, 1, -margin], [0, 0, 1]]
+    around = _cut(faces, unturned, framing, side + 2 * margin, drawn or bool(visibility))
+    for n in wider.tolist():
         outer = around.pictures[n]
-        outer = cv2.addWeighted(outer, 1 - turned[n], _blurred(outer, side), turned[n], 0)
+        if drawn:
+            photo = np.dstack([outer, around.masks[n]])
+            outer, invented = surround.completed(generated, n, in_view[n], side, photo)
+        else:  # around a turned face the photo no longer lines up with the view, so it is blurred
+            outer = cv2.addWeighted(outer, 1 - turned[n], _blurred(outer, side), turned[n], 0)
         weight = _depth(in_view[n], side, VIEW.size, FEATHER * VIEW.size[0])
         framed.pictures[n] = cv2.blendLinear(framed.pictures[n], outer, weight, 1 - weight)
         if visibility:
-            invented = np.maximum(around.masks[n], np.uint8(255 * turned[n]))
+            if not drawn:
+                invented = np.maximum(around.masks[n], np.uint8(255 * turned[n]))
             framed.masks[n] = cv2.blendLinear(framed.masks[n], invented, weight, 1 - weight)
     return framed
 
@@ -125,10 +134,3 @@ def _mat(crop: np.ndarray, shown: np.ndarray) -> np.ndarray:
 def _blurred(picture: np.ndarray, side: int) -> np.ndarray:
     small = cv2.resize(picture, (BLURRED_SIDE,) * 2, interpolation=cv2.INTER_AREA)
     return cv2.resize(cv2.blur(small, (3, 3)), (side, side), interpolation=cv2.INTER_CUBIC)
-
-
-def _warped(picture: np.ndarray, affine: np.ndarray, side: int) -> np.ndarray:
-    # OpenCV puts pixels' centres on whole numbers.
-    shifted = np.column_stack([affine[:, :2], affine @ [0.5, 0.5, 1] - 0.5])
-    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(picture, shifted, (side, side), None, flags, cv2.BORDER_REPLICATE)

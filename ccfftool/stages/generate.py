@@ -8,7 +8,7 @@ from ..backends import Backend
 from ..models.cards import Model
 from ..ops import geometry, kernels
 from ..ops.geometry import VIEW, Template
-from ..ops.kernels import ImageBatch
+from ..ops.kernels import ImageBatch, Normalization
 from .checks import check_finite, check_shape
 from .faces import FaceBatch
 
@@ -20,6 +20,7 @@ class GeneratorOutput:
     views: np.ndarray  # uint8 (N, 128, 128, 3)
     framed: FaceBatch  # the views, still on the stream
     template: Template
+    norm: Normalization
     affines: np.ndarray  # of the crops that it was given
     mirror: np.ndarray
     outputs: dict[str, np.ndarray]
@@ -39,9 +40,14 @@ class GeneratorOutput:
         return source[:, 2] * ((spots >= 0) & (spots <= sizes[..., None])).all(1)
 
     def invented(self, sizes: np.ndarray) -> np.ndarray:
-        """(N,): the share of each frontal face that its photo does not show."""
+        """(N,): the share of each frontal face that its photo does not show, or was painted."""
         on_face = geometry.face_radius(self.outputs["source"].shape[-1]) < 0.9
-        return 1 - self.shown(sizes, np.flatnonzero(on_face)[::3]).mean(1)
+        hidden = 1 - self.shown(sizes, np.flatnonzero(on_face)[::3]).mean(1)
+        return (
+            np.maximum(hidden, self.outputs["painted"][:, 0])
+            if "painted" in self.outputs
+            else hidden
+        )
 
 
 class Generator:
@@ -55,7 +61,8 @@ class Generator:
         stream, count, numbers = images.stream, len(index), np.arange(len(index))
         mirror = geometry.looks_left(landmarks) & c.face_right
         affines = c.template.affines(landmarks, mirror)
-        outputs = self._network(images.align(index, affines, c.template.size, c.norm), stream)
+        crops = images.align(index, affines, c.template.size, c.norm, c.fill)
+        outputs = self._network(crops, stream)
         batch = next(output for name, output in outputs.items() if name not in _FURTHER)
         check_shape(self._model, batch, (count, 3, *c.view.size[::-1]))
         views = kernels.pack(batch, mirror.tolist(), c.norm, stream)
@@ -77,8 +84,21 @@ class Generator:
             np.broadcast_to(geometry.VIEW_LANDMARKS, landmarks.shape),
         )
         return GeneratorOutput(
-            pixels, framed, c.template, affines, mirror, dict(zip(further, rest, strict=True))
+            pixels,
+            framed,
+            c.template,
+            c.norm,
+            affines,
+            mirror,
+            dict(zip(further, rest, strict=True)),
         )
 
 
-_FURTHER = {"pose": (3,), "source": (3, 32, 32), "blend": (2, 64, 64), "shape": (468, 3)}
+_FURTHER = {
+    "pose": (3,),
+    "source": (3, 32, 32),
+    "blend": (2, 64, 64),
+    "shape": (468, 3),
+    "painted": (1,),
+    "canvas": (4, 96, 96),
+}

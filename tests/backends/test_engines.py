@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from conftest import EXAMPLES, assert_alike, cli
+from conftest import DRAFT, EXAMPLES, assert_alike, cli
 from host_gpu import HostDriver, Reference, on_host, on_host_memory, opened  # noqa: F401
 
 from ccfftool import CcffError, _kernels
@@ -29,10 +29,12 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-@pytest.fixture(scope="module", params=[*ROLES, "ccff-gan", "ff-gan"])
+@pytest.fixture(scope="module", params=[*ROLES, "draft", "ccff-gan", "ff-gan"])
 def model(request, tmp_path_factory):
     if request.param in ROLES:
         return cards.find(request.param, "builtin")
+    if request.param == "draft":
+        return cards.find("generator", DRAFT)
     torch = pytest.importorskip("torch", reason="needs the train extra")
     from ccfftool.training.export import model_folder
     from ccfftool.training.networks import backbones

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import EXAMPLES, cli
+from conftest import DRAFT, EXAMPLES, cli
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 
@@ -24,10 +24,11 @@ from ccfftool.training.data import batches, turned
 from ccfftool.training.data.dataset import TrainingSet
 from ccfftool.training.data.scene_samples import encode
 from ccfftool.training.engine import checkpoint, optimizer, trainer
-from ccfftool.training.export.model_folder import OPTIONAL, load_weights
+from ccfftool.training.export.model_folder import load_weights
 from ccfftool.training.networks import generator
+from ccfftool.training.networks.canvas import CANVAS
 from ccfftool.training.networks.detector import Detector
-from ccfftool.training.networks.flow import GENERATOR_CROP, Warp
+from ccfftool.training.networks.flow import Warp
 from ccfftool.training.recipes import RECIPES, detector
 from ccfftool.training.recognisers import embedder_of
 from ccfftool.training.yunet import YuNet
@@ -78,15 +79,15 @@ def test_worker_processes_make_the_same_samples(tmp_path):
     assert all(alone[key].equal(helped[key]) for key in alone)
 
 
-def test_a_finished_run_is_a_model_folder(tmp_path, frontalizer):
-    trainer.train(RECIPES["generator"], settings_for("generator", tmp_path), tmp_path / "run")
+def test_a_finished_run_is_a_model_folder(tmp_path):
+    settings = replace(settings_for("generator", tmp_path), init=DRAFT)
+    trainer.train(RECIPES["generator"], settings, tmp_path / "run")
     assert json.loads((tmp_path / "run/log.jsonl").read_text().splitlines()[-1])["step"] == 4
     turned = EXAMPLES / "astronaut_turned.jpg"  # a frontal face would skip what was trained
-    (face,), (shipped,) = (
-        each.faces(turned)
-        for each in (Frontalizer(Settings(generator=tmp_path / "run")), frontalizer)
+    (face,), (before,) = (
+        Frontalizer(Settings(generator=each)).faces(turned) for each in (tmp_path / "run", DRAFT)
     )
-    assert 0 < abs(face.view.astype(int) - shipped.view).mean() < 8
+    assert 0 < abs(face.view.astype(int) - before.view).mean() < 8
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ def test_muon_steps_as_torchs_own_does():
 
 
 @pytest.mark.parametrize("method", ["detector", "embedder", "flow", "generator"])
-def test_a_checkpoint_without_the_optional_parts_opens_whole(method, tmp_path, monkeypatch):
+def test_a_checkpoint_of_format_1_opens_and_nothing_of_it_is_lost(method, tmp_path, monkeypatch):
     """The fixture lists the tensors that such a checkpoint holds. Here each is filled at random."""
     monkeypatch.setattr(trainer, "finish", lambda *_: None)
     listed = json.loads(
@@ -143,12 +144,18 @@ def test_a_checkpoint_without_the_optional_parts_opens_whole(method, tmp_path, m
     (run := tmp_path / "run").mkdir()
     facts = {"format": 1, "method": method, "seed": 0, "batch": 4, "step": 3}
     save_file(stored, run / checkpoint.FILE, {"run": json.dumps(facts)})
-    monkeypatch.setattr(trainer, "TrainStep", lambda *_: lambda *_: ([], torch.zeros(0)))
+    (run / "model.onnx").write_text("its graph")
+    monkeypatch.setattr(trainer, "TrainStep", lambda *_: lambda *_, **__: ([], torch.zeros(0)))
     monkeypatch.setattr(RECIPES[method], "sheet", lambda _: np.zeros((8, 8, 3), "B"))
     trainer.train(RECIPES[method], settings_for(method, tmp_path), run)
     saved = load_file(run / checkpoint.FILE)
-    assert all(saved[key].equal(value) for key, value in stored.items())
-    assert all(OPTIONAL.search(key) for key in saved.keys() - stored.keys())
+    carried = {"flow": ("state/network.flow", "network.flow/"), "generator": "state/network.flow"}
+    going_on = [key for key in stored if key.startswith(carried.get(method, ""))]
+    assert len(going_on) > 100 and all(saved[key].equal(stored[key]) for key in going_on)
+    if method in carried:
+        aside = load_file(run / "format-1" / checkpoint.FILE)
+        assert all(aside[key].equal(value) for key, value in stored.items())
+        assert (run / "format-1/model.onnx").read_text() == "its graph"
 
 
 @pytest.mark.parametrize("method", ["ccff-gan", "ff-gan"])
@@ -176,15 +183,15 @@ def test_training_refuses_a_folder_of_other_files(tmp_path):
 def test_a_shipped_graph_is_its_torch_network(role, subject):
     kinds = {"detector": Detector, "generator": generator.Generator}
     network = kinds.get(role, lambda: embedder_of("builtin"))().eval()
-    load_weights(network, BUILTIN / role)
-    template = network.crop if role == "embedder" else GENERATOR_CROP
+    load_weights(network, folder := DRAFT if role == "generator" else BUILTIN / role)
+    template = network.crop if role == "embedder" else CANVAS
     vertices = subject.turned(np.array([40, 0, 0]))
     vertices = render.into_crop(vertices, template.affines(render.landmarks(vertices)))
     batch = to_batch([subject.render(vertices, template.size)[0]] * 3).contiguous()
     with torch.no_grad():
         expected = network(batch)[0].numpy().reshape(-1, *network(batch)[0].shape[-1:])
     for exact, tolerance in ((True, 1e-3), (False, 3e-2)):
-        outputs = CpuBackend(exact=exact).compile(BUILTIN / role / "model.onnx")(batch.numpy())
+        outputs = CpuBackend(exact=exact).compile(folder / "model.onnx")(batch.numpy())
         got = next(iter(outputs.values())).reshape(-1, expected.shape[-1])[: len(expected)]
         assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
 
@@ -237,8 +244,8 @@ def test_positive_angles_are_right_up_and_clockwise():
 @pytest.mark.parametrize("yaw", [0, 45, 70])
 def test_the_true_flow_undoes_profiling(yaw, subject):
     vertices = subject.turned(np.array([yaw, 5, 0]))
-    vertices = render.into_crop(vertices, GENERATOR_CROP.affines(render.landmarks(vertices)))
-    crop = to_batch([subject.render(vertices, GENERATOR_CROP.size)[0]])
+    vertices = render.into_crop(vertices, CANVAS.affines(render.landmarks(vertices)))
+    crop = to_batch([subject.render(vertices, CANVAS.size)[0]])
     truth = torch.from_numpy(turned.true_flow((None, subject, vertices, [yaw])))[None]
     error = (Warp(128)(crop, truth[:, :2]) - to_batch([subject.frontal()[0]])).abs()
     assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
@@ -248,14 +255,14 @@ def test_the_true_flow_undoes_profiling(yaw, subject):
 
 @pytest.mark.parametrize(("yaw", "wanted"), [(10, [57, 96.6]), (70, [54, 90])])
 def test_the_true_view_keeps_its_crops_framing_unless_far_turned(yaw, wanted, subject):
-    vertices = subject.framed(np.array([yaw, 0, 0]), GENERATOR_CROP)
-    lower_and_larger = (vertices - [96, 54, 0]) * 1.1 + [96, 57, 0]
+    vertices = subject.framed(np.array([yaw, 0, 0]), CANVAS)
+    lower_and_larger = (vertices - [96, 94, 0]) * 1.1 + [96, 97, 0]
     mesh = turned.frontal_mesh((None, subject, lower_and_larger, [yaw]))
     assert geometry.midpoints(render.landmarks(mesh))[:, 1] == pytest.approx(wanted, abs=0.1)
 
 
 def test_no_flow_is_a_view_of_the_crop(astronaut, clean):
-    image, crop = np.asarray(astronaut), GENERATOR_CROP
+    image, crop = np.asarray(astronaut), CANVAS
     batch = kernels.align([image], crop.affines(clean.landmarks)[None], crop.size, kernels.RAW)
     view = kernels.align(
         [image], geometry.VIEW.affines(clean.landmarks)[None], (128, 128), kernels.RAW

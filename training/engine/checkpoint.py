@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from ccfftool.errors import CcffError
 from ccfftool.files import atomic
 
-from ..export.model_folder import OPTIONAL
+from . import migration
 from .optimizer import Optimizer
 
-FORMAT = 1
+FORMAT = 2
 FILE = "checkpoint.safetensors"
 
 
@@ -42,8 +42,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
                 groups[group][name] = file.get_tensor(key)
     except (SafetensorError, OSError) as error:
         raise CcffError(f"cannot read the checkpoint {path}: {error}") from error
-    if facts["format"] != FORMAT:
-        raise CcffError(f"{path} has format {facts['format']}; this release reads {FORMAT}")
+    if facts["format"] not in (1, FORMAT):
+        raise CcffError(f"{path} has format {facts['format']}; this release reads 1 and {FORMAT}")
     return facts, groups
 
 
@@ -62,6 +62,8 @@ def restore(
         if saved.get(name, value) != value:
             setting = name.replace("_", "-")
             raise CcffError(f"{path.parent} was begun with {setting} {saved[name]}, not {value}")
+    if saved["format"] == 1:
+        migration.from_format_1(path, saved, groups, recipe)
     load_state(recipe, groups["state"], path)
     for name, optimizer in optimizers.items():
         optimizer.restore(groups[name])
@@ -69,9 +71,8 @@ def restore(
 
 
 def load_state(module: nn.Module, stored: dict[str, Tensor], path: Path) -> None:
-    optional = {name: value for name, value in module.state_dict().items() if OPTIONAL.search(name)}
     try:
-        module.load_state_dict(optional | stored)
+        module.load_state_dict(stored)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()[:200]
         raise CcffError(f"{path} holds other networks than these settings make: {cause}") from error

@@ -3,9 +3,8 @@
 import copy
 import json
 import logging
-import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,6 @@ from ccfftool.ops.geometry import Template
 from ccfftool.ops.kernels import Normalization
 
 _HALF = ".half"
-# Stored runs may lack these parts. Each starts as a part that changes nothing.
-OPTIONAL = re.compile(r"\b(flow\.shape|refiner\.deep|critic\.halves|critic\.textures|adapters)\.")
 
 
 def placement(template: Template) -> dict[str, Any]:
@@ -93,13 +90,17 @@ def strip_notes(graph: onnx.GraphProto) -> None:
         del item.metadata_props[:]
 
 
-def load_weights(network: nn.Module, folder: Path) -> None:
-    """Fill `network` from a folder that `export` wrote."""
+def stored_weights(folder: Path) -> dict[str, onnx.TensorProto]:
     if not (folder / GRAPH).is_file():
         raise CcffError(f"{folder} has no {GRAPH}: is it a finished training run?")
-    stored = {w.name.removesuffix(_HALF): w for w in read(folder / GRAPH).graph.initializer}
+    return {w.name.removesuffix(_HALF): w for w in read(folder / GRAPH).graph.initializer}
+
+
+def load_weights(network: nn.Module, folder: Path, wanted: Callable[[str], bool] = bool) -> None:
+    """Fill `network`, or its weights of `wanted` names, from a folder that `export` wrote."""
+    stored = stored_weights(folder)
     for name, tensor in network.state_dict().items():
-        if name.endswith("num_batches_tracked") or (name not in stored and OPTIONAL.search(name)):
+        if name.endswith("num_batches_tracked") or not wanted(name):
             continue
         if name not in stored or tuple(stored[name].dims) != tensor.shape:
             raise CcffError(f"{folder} holds another kind of network: its {name} does not fit")

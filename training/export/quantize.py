@@ -15,6 +15,7 @@ from ccfftool.models.graphs import folded, read
 from .model_folder import store_as_fp16, strip_notes
 
 PERCENTILE = 99.999  # of an activation's magnitudes; the rest are clipped
+LARGE = 250_000  # weights. A linear layer of that many is stored in int8 too, to save space
 
 
 def quantize(folder: Path, batches: Iterable[np.ndarray]) -> None:
@@ -32,12 +33,13 @@ def quantize(folder: Path, batches: Iterable[np.ndarray]) -> None:
         graph.initializer.append(numpy_helper.from_array(value, name))
         return name
 
+    linear = {node.input[1] for node in graph.node if node.op_type == "Gemm"}
+    large = sorted(name for name in linear if np.prod(weights[name].dims) >= LARGE)
     nodes = []
-    for conv in convs:
-        name = conv.input[1]
+    for name in [conv.input[1] for conv in convs] + large:
         filters = numpy_helper.to_array(weights[name])
-        step = np.maximum(abs(filters).max((1, 2, 3)), 1e-8) / 127
-        levels = np.round(filters / step[:, None, None, None]).astype(np.int8)
+        step = np.maximum(abs(filters).reshape(len(filters), -1).max(1), 1e-8) / 127
+        levels = np.round(filters.T / step).T.astype(np.int8)
         graph.initializer.remove(weights[name])
         inputs = [constant(f"{name}.int8", levels), constant(f"{name}.step", step)]
         nodes.append(helper.make_node("DequantizeLinear", inputs, [name], axis=0))
@@ -58,7 +60,7 @@ def quantize(folder: Path, batches: Iterable[np.ndarray]) -> None:
     graph.CopyFrom(
         helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
     )
-    store_as_fp16(graph, {node.input[1] for node in nodes if node.op_type == "Gemm"})
+    store_as_fp16(graph, linear)
     strip_notes(graph)
     with atomic(folder / INT8_GRAPH) as draft:
         draft.write_bytes(model.SerializeToString())

@@ -7,49 +7,51 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ccfftool.face3d.head import VERTICES
-from ccfftool.ops.geometry import VIEW, Template
 
-from .layers import Merge, Resize, conv, enlarger, head, resampling, stage
+from . import canvas
+from .canvas import LEFT, SIDE, TOP, VIEW_SIDE
+from .layers import Merge, conv, enlarger, head, sampling, stage
 
-# A view with more room behind the head, for faces that look right.
-GENERATOR_CROP = Template((160, 128), ((96.0, 54.0), (96.0, 90.0)))
-VIEW_LEFT = int(GENERATOR_CROP.points[0][0] - VIEW.points[0][0])
 FLOW_SIDE = 32
-
-
-def centres(side: int) -> Tensor:
-    """The centres of `side` cells across a view, in its pixels."""
-    return (torch.arange(side) + 0.5) * VIEW.size[0] / side
 
 
 def places(side: int) -> Tensor:
     """(side, side, 2): where a frontal face has each cell of its view, in the crop."""
-    axis = centres(side)
-    return torch.stack(torch.meshgrid(axis + VIEW_LEFT, axis, indexing="xy"), -1)
+    axis = (torch.arange(side) + 0.5) * VIEW_SIDE / side
+    return torch.stack(torch.meshgrid(axis + LEFT, axis + TOP, indexing="xy"), -1)
 
 
 class Warp(nn.Module):
-    """Samples the crop through a flow, into a view of `side` pixels."""
+    """Samples the crop through a flow, into a view or a whole canvas of `side` pixels.
 
-    cells: Tensor  # where a frontal face has each pixel of the view, as a sampling grid
-    unit: Tensor
+    Around the view, the flow at its edge holds.
+    """
+
+    cells: Tensor  # where a frontal face has each pixel, as a sampling grid
     rows: Tensor
-    columns: Tensor  # enlarges a row of x and a row of y, and interleaves them
+    columns: Tensor
+    pairs: Tensor  # enlarges a row of x and a row of y, and interleaves them
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, whole_canvas: bool = False) -> None:
         super().__init__()
-        unit = 2 / torch.tensor(GENERATOR_CROP.size)
-        enlarge = resampling(FLOW_SIDE, side)
-        columns = torch.einsum("cd,ij->cijd", torch.eye(2), enlarge).reshape(2 * FLOW_SIDE, -1)
+        corner = torch.tensor([LEFT, TOP])
+        spots = canvas.cells(side).permute(1, 2, 0) + corner if whole_canvas else places(side)
+        in_view = (spots - corner) / VIEW_SIDE
+        columns, rows = sampling(FLOW_SIDE, in_view[0, :, 0]), sampling(FLOW_SIDE, in_view[:, 0, 1])
+        pairs = torch.einsum("cd,ij->cijd", torch.eye(2), columns).reshape(2 * FLOW_SIDE, -1)
         self.side = side
-        self.register_buffer("cells", (places(side) * unit - 1).flatten(1), persistent=False)
-        self.register_buffer("unit", unit.repeat(side), persistent=False)
-        self.register_buffer("rows", enlarge.T.contiguous(), persistent=False)
+        self.register_buffer("cells", (spots * 2 / SIDE - 1).flatten(1), persistent=False)
+        self.register_buffer("rows", rows.T.contiguous(), persistent=False)
         self.register_buffer("columns", columns, persistent=False)
+        self.register_buffer("pairs", pairs, persistent=False)
+
+    def enlarged(self, planes: Tensor) -> Tensor:
+        """Planes that are laid out as a flow is, at each of the pixels that this makes."""
+        return self.rows @ (planes @ self.columns)
 
     def forward(self, crop: Tensor, flow: Tensor) -> Tensor:
-        shift = self.rows @ (flow.transpose(1, 2).flatten(2) @ self.columns)
-        grid = (self.cells + shift.float() * self.unit).view(-1, self.side, self.side, 2)
+        shift = self.rows @ (flow.transpose(1, 2).flatten(2) @ self.pairs)
+        grid = (self.cells + shift.float() * (2 / SIDE)).view(-1, self.side, self.side, 2)
         return F.grid_sample(crop.float(), grid, padding_mode="border", align_corners=False)
 
 
@@ -66,8 +68,8 @@ class FlowPrediction(NamedTuple):
 class FlowNet(nn.Module):
     """Predicts the pose, and where each part of the frontal view lies in the crop.
 
-    It takes the crop at half size. The first guess comes from the whole of that. A U-Net then
-    sees the crop warped by it, and corrects it.
+    It takes the crop at half size. The first guess comes from the view's part of that, and the back
+    of the head. A U-Net then sees the crop warped by the guess, and corrects it.
     """
 
     def __init__(self) -> None:
@@ -85,8 +87,7 @@ class FlowNet(nn.Module):
         self.pose = nn.Linear(192, 3)
         self.guess = nn.Linear(192, 3 * 16 * 16)
         nn.init.zeros_(self.guess.weight)
-        self.halve, self.enlarge = Resize(GENERATOR_CROP.size, (80, 64)), enlarger(16, FLOW_SIDE)
-        self.warp = Warp(2 * FLOW_SIDE)
+        self.enlarge, self.warp = enlarger(16, FLOW_SIDE), Warp(2 * FLOW_SIDE)
         self.look, self.hint = conv(3, 32, 2, 4), nn.Conv2d(3, 32, 1)
         self.down = nn.ModuleList([stage(32, 48, 0), stage(48, 80, 1)])
         self.up = nn.ModuleList([Merge(80, 48), Merge(48, 32)])
@@ -96,7 +97,8 @@ class FlowNet(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, small: Tensor) -> FlowPrediction:
-        code = self.encode(small.contiguous(memory_format=torch.channels_last))
+        head = small[..., TOP // 2 : (TOP + VIEW_SIDE) // 2, : (LEFT + VIEW_SIDE) // 2]
+        code = self.encode(head.contiguous(memory_format=torch.channels_last))
         guess = self.enlarge(self.guess(code).view(-1, 3, 16, 16)).float()
         rough = guess[:, :2] * 8
         fine = self.look(self.warp(small, rough.detach())) + self.hint(guess.detach())

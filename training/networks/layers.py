@@ -27,16 +27,15 @@ def head(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
     return layer
 
 
-def together(heads: list[nn.Conv2d], x: Tensor) -> Tensor:
-    """Their outputs, joined. A runtime takes as long over three channels as over sixteen."""
-    weights, biases = zip(*(layer.parameters() for layer in heads), strict=True)
-    return F.conv2d(x, torch.cat(weights), torch.cat(biases), padding=heads[0].padding)
+def sampling(count: int, places: Tensor) -> Tensor:
+    """The matrix that samples a row of `count` cells bilinearly, at `places` from 0 to 1."""
+    at = (places * count - 0.5).clamp(0, count - 1)
+    return (1 - (torch.arange(count)[:, None] - at).abs()).clamp(min=0)
 
 
 def resampling(old: int, new: int) -> Tensor:
     """The (old, new) matrix that enlarges a row bilinearly, or halves it."""
-    at = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
-    return torch.from_numpy(np.maximum(1 - abs(np.arange(old)[:, None] - at), 0).astype("f"))
+    return sampling(old, (torch.arange(new) + 0.5) / new)
 
 
 # With so few channels, runtimes resize, mirror and transpose far more slowly than they multiply
@@ -78,17 +77,11 @@ class Merge(nn.Module):
         super().__init__()
         self.narrow, self.mix = nn.Conv2d(coarse, fine, 1, bias=False), conv(fine, fine)
 
+    def joined(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        return fine + F.interpolate(self.narrow(coarse), scale_factor=2)
+
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return self.mix(fine + F.interpolate(self.narrow(coarse), scale_factor=2))
-
-
-def idle(width: int, blocks: int) -> nn.Sequential:
-    """Residual blocks that start by changing nothing."""
-    layers = nn.Sequential(*(Residual(width) for _ in range(blocks)))
-    for name, parameter in layers.named_parameters():
-        if name.endswith("body.1.1.weight"):
-            nn.init.zeros_(parameter)
-    return layers
+        return self.mix(self.joined(coarse, fine))
 
 
 class Reframe(nn.Module):

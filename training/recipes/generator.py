@@ -1,7 +1,12 @@
-"""The generator's second half learns to make a head of the warp, while the flow stays frozen."""
+"""The generator learns to complete a head, while its flow stays frozen.
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+It learns what heads look like from frontal photos, with parts hidden as a turned face hides them.
+Real turned faces go through it too, for the critic and the recognisers to judge.
+"""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -9,39 +14,44 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ccfftool.errors import CcffError
-from ccfftool.ops.geometry import OVAL_CENTRE, VIEW
+from ccfftool.ops.geometry import VIEW
 
 from ..data import batches
 from ..data.augment import Rng
 from ..data.batches import Batch, Samples, stacked
+from ..data.completion_samples import CompletionSamples
 from ..data.dataset import TrainingSet
-from ..data.refiner_samples import RefinerSamples
+from ..data.hiding import Hiding, Lesson
 from ..engine.optimizer import Muon, Optimizer
-from ..engine.recipe import Recipe, TrainSettings, Update
-from ..networks import outline
+from ..engine.recipe import Losses, Recipe, TrainSettings, Update
+from ..networks import canvas
+from ..networks.canvas import SIDE, in_view, ramp
+from ..networks.completion import Completed, Shown
 from ..networks.discriminator import Discriminator
-from ..networks.flow import FLOW_SIDE, VIEW_LEFT, places
 from ..networks.generator import Generator
 from ..recognisers import Perception, Recogniser, Teacher
-from .flow import CARD
+from .flow import CARD, has_completion, start_generator
 
 WEIGHTS = {
-    "exact": 5, "studio": 5, "kept": 5, "blots": 100, "nudge": 0.03, "features": 0.25,
-    "textures": 0.6, "identity": 0.9, "likeness": 1.0, "real": 0.05, "tint": 3, "calm": 2,
-    "mirror": 4,
+    "exact": 4, "around": 1.5, "outline": 1, "features": 0.25, "textures": 0.6,
+    "kept": 2, "tint": 3, "blots": 80, "identity": 2, "likeness": 3, "real": 0.1,
 }  # fmt: skip
+FRONTAL_STEPS = 800  # a head must look right before it is asked to look real, or like anyone
+RISING_STEPS = 200  # over which those demands then come in
+
+
+class Studied(NamedTuple):
+    views: Tensor
+    features: list[Tensor]  # the recogniser's, ending in its embedding
+    textures: list[Tensor]  # the ResNet's
 
 
 class GeneratorRecipe(Recipe):
-    steps, batch, per_row, uses = 9_800, 20, 4, 2
-    defaults: ClassVar[dict[str, Any]] = {"second_teacher": None, "perceptual": None}
+    steps, batch, per_row = 12_000, 48, 2
+    defaults: ClassVar[dict[str, Any]] = {"second_teacher": None, "perceptual": None, "matte": None}
     outputs, card = Generator.OUTPUTS, CARD
     network: Generator
     oval: Tensor
-    beside: Tensor
-    radius: Tensor
-    cells: Tensor
-    spokes: Tensor
 
     def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
@@ -50,24 +60,22 @@ class GeneratorRecipe(Recipe):
                 "the generator needs --init, a flow run, and --teacher, an embedder run"
             )
         second, perceptual = self.options["second_teacher"], self.options["perceptual"]
-        self.rates = {"network.refiner": 1.2e-3, "critic": 6e-4}
-        recogniser = Recogniser(settings.teacher, VIEW, settings.small_embedder)
+        self.frontal_steps = min(FRONTAL_STEPS, self.steps // 2)
+        if has_completion(settings.init):
+            self.frontal_steps = 0
+        self.rates = {"network.matte": 2e-3, "network.completion": 1.5e-3, "critic": 6e-4}
+        recogniser = Recogniser(settings.teacher, VIEW)
         self.recogniser, self.reframe = recogniser.network, recogniser.reframe
-        self.network = Generator()
+        self.network, self.hiding = Generator(), Hiding()
         self.critic = Discriminator(self.recogniser.widths, Perception.WIDTHS if perceptual else ())
         self.network.flow.eval().requires_grad_(False)
         self.teacher = second and Teacher(second)
         self.perception = perceptual and Perception(perceptual)
-        self.source = RefinerSamples(data)
+        self.source = CompletionSamples(data, self.options["matte"])
+        self.register_buffer("oval", in_view(ramp(canvas.face_radius(SIDE), 1.1, 0.8)), False)
 
-        cells = places(FLOW_SIDE) - torch.tensor([VIEW_LEFT, 0])
-        self.register_buffer("oval", outline.face_oval(VIEW.size[0]), False)
-        beside = ((outline.face_radius(VIEW.size[0]) - 1.2) / 0.2).clamp(0, 1)
-        self.register_buffer("beside", beside, False)
-        self.far = outline.FarSide(VIEW.size[0])
-        self.register_buffer("radius", outline.face_radius(FLOW_SIDE), False)
-        self.register_buffer("cells", cells, False)
-        self.register_buffer("spokes", cells - torch.tensor(OVAL_CENTRE), False)
+    def start_from(self, folder: Path) -> None:
+        start_generator(self.network, folder)
 
     def optimizer(self, part: nn.Module) -> Optimizer:
         return Muon(part, momentum=0.8)  # each player's target moves
@@ -76,117 +84,139 @@ class GeneratorRecipe(Recipe):
         return stacked(self.source.row(rng) for _ in range(rows))
 
     def updates(self, batch: Batch, step: int) -> Iterator[Update]:
-        n = len(batch[0])
-        paired, wild, judged = np.s_[: 2 * n], np.s_[2 * n :], np.s_[n:]
-        crops, targets, known, flows, exact, frontals = (
-            b.transpose(0, 1).flatten(0, 1) for b in batch
-        )
-        crop, person, photos = map(batches.pictures, (crops, targets, frontals))
-        exact = exact.float().view(-1, 1, 1, 1)
+        crops, masks, labelled, likenesses, frontals, frontal_masks = batch
+        network, n = self.network, len(crops)
+        masks, frontal_masks = (m.permute(0, 3, 1, 2) / 255 for m in (masks, frontal_masks))
+        self.inputs = canvas.marked(batches.pictures(crops), masks[:, :1])
         with torch.no_grad():
-            small = self.network.flow.halve(crop)
-            seen = self.network.flow(small)
-            # From here to full profile, the warp says less and less about ears, hair and neck.
-            profile = ((seen.pose[:, :1, None, None] - 22) / 33).clamp(0, 1)
-            # Most of the flow's error is taken out, or the exact loss would reward blur.
-            spoiled = self._spoiled(seen.flow.lerp(flows, 0.7), profile)
-            seen = seen._replace(flow=seen.flow.lerp(spoiled, exact))
-            far = self.far(seen.pose)
+            small = network.small(self.inputs)
+            seen, _ = network.seen(small)
+        matte = network.matte(small.picture)
+        weight = small.inside * labelled.view(-1, 1, 1, 1)
+        wrong = F.binary_cross_entropy_with_logits(matte, F.avg_pool2d(masks[:, 1:], 2), weight)
+        yield "network.matte", {"matte": wrong}
 
-            def mirrored(picture: Tensor, rows: slice = np.s_[:]) -> Tensor:
-                return picture.lerp(picture.flip(3), far[rows])
+        with torch.no_grad(), canvas.full_precision(matte):
+            wild, trusted = network.shown(self.inputs, small, seen, matte.detach())
+            yaw = seen.pose[:, :1, None, None]
+            lesson = self.hiding(network, batches.pictures(frontals), frontal_masks, trusted, yaw)
+        # At first only the frontal faces go through, which is several times quicker.
+        if (judged := step - self.frontal_steps) < 0:
+            shown = lesson.shown
+        else:
+            shown = Shown(*map(torch.cat, zip(lesson.shown, wild, strict=True)))
+        made = network.completion(shown)
+        views = made.view.detach()
+        self._last = in_view(self.inputs).clamp(min=-1), views[-n:], lesson.view, views[:n]
 
-            # What must be mirrored is mirrored in the target too, or the loss would blur it.
-            target = torch.cat([mirrored(person)[paired], person[wild]])
-            # And in the critic's photos, or it would be paid off with a blot on one side.
-            photos = mirrored(photos, judged)
-            known, wanted = mirrored(known[:, None].float()), self._features(target)
-            trusted = self.oval + (1 - self.oval) * (1 - 0.96 * profile)
-            shown = mirrored(self.network.enlarge(seen.visible.sigmoid() ** 4).float()) * trusted
-        view, warped, nudge, _ = self.network.render(crop, small, seen)
-        features, textures = self._features(view), self._textures(view)
-        self.inputs, self._last = crop, (warped.detach(), view.detach(), target)
+        # Past a frontal photo's edge all three views are blanked, or the critic would tell.
+        known = F.interpolate(in_view(lesson.known), scale_factor=2)
+        # Nothing holds a turned head's hair and outline to the truth, and there the critic and the
+        # recognisers would be won over with patterns. So their gradients reach only its face.
+        judged_views = torch.cat([made.view[:n], views[n:].lerp(made.view[n:], self.oval)])
+        fake = self._studied(judged_views * known.repeat(len(views) // n, 1, 1, 1), judged >= 0)
+        with torch.no_grad():
+            real = self._studied(lesson.view * known, judged >= 0)
+        losses = self._frontal_losses(made, lesson, known) | _feature_losses(fake, real)
+        if judged >= 0:
+            losses |= self._turned_losses(made.view[n:], wild)
+            judgements = self._judgements(fake, real, batches.pictures(likenesses))
+            rising = min(1, (judged + 1) / RISING_STEPS)
+            losses |= {name: loss * rising for name, loss in judgements.items()}
+        yield "network.completion", {name: loss * WEIGHTS[name] for name, loss in losses.items()}
+        if judged >= 0:
+            yield "critic", {"critic": self._critics_loss(fake, real)}
 
-        error, change = (view - target) * known, view - mirrored(warped.detach())
-        # A recogniser can be won over with coloured blots, which no face has.
-        blots = (change - change.mean(1, keepdim=True)).square()
-        # Studio pairs differ in hair and posture, so only their broad shapes are compared.
-        studio = F.avg_pool2d(error * (1 - exact) * (0.4 + self.oval), 4)
-        unlike = [
-            (ours[paired] - theirs[paired]).abs().float().mean() / theirs.abs().float().mean()
-            for ours, theirs in zip(features[:3], wanted[:3], strict=True)
-        ]
-        # What lies beside a profile's head is unknown, and plain is better than the critic's blots.
-        beside = self.beside * profile**2
-        backdrop = (view.detach() * self.beside).sum((2, 3), keepdim=True) / self.beside.sum()
-        bends = [nudge.diff(dim=axis).square().mean() for axis in (2, 3)]
-        fake = view[judged], [f[judged] for f in features[:3]], [t[judged] for t in textures]
+    def sheet(self) -> np.ndarray:
+        return batches.sheet(*(part[:24] for part in self._last))
+
+    def _studied(self, views: Tensor, recognised: bool) -> Studied:
+        features = []
+        if recognised:
+            features = self.recogniser.features(self.reframe(_colour_fixed(views)))
+        return Studied(views, features, self.perception(views) if self.perception else [])
+
+    def _judgements(self, fake: Studied, real: Studied, likenesses: Tensor) -> Losses:
+        """`fake` holds the views of the frontal faces, and then of the turned ones."""
+        with torch.no_grad():
+            theirs = self.recogniser.features(self.reframe(likenesses))[-1]
+        scores = self.critic(fake.views, fake.features[:3], fake.textures)
         losses = {
-            "exact": (error.abs() * exact * (0.25 + 0.25 * trusted + self.oval))[paired].mean(),
-            "studio": studio[paired].abs().mean(),
-            "kept": (change.abs() * shown)[wild].mean(),
-            "blots": (blots * (shown + 0.15 * self.oval)).mean(),
-            "tint": (change * shown * self.oval).mean((2, 3)).abs().mean(),
-            "calm": ((view - backdrop).abs() * beside * (1 - exact)).mean(),
-            "mirror": ((view - view.flip(3)).abs() * far * profile).mean(),
-            "nudge": torch.stack(bends).sum(),
-            "features": torch.stack(unlike).sum(),
-            "identity": _distance(features[-1], wanted[-1]),
-            "real": torch.stack([F.softplus(-s).mean() for s in self.critic(*fake)]).mean()
-            * min(1, step / 200),
+            "identity": _distance(fake.features[-1], torch.cat([real.features[-1], theirs])),
+            "real": _sum(F.softplus(-s).mean() for s in scores) / len(scores),
         }
-        if self.perception:
-            with torch.no_grad():
-                true = self.perception(view[paired].lerp(target[paired], known[paired]))
-            gaps = [
-                (a[paired] - b).float().square().sum(1).mean()
-                for a, b in zip(textures, true, strict=True)
-            ]
-            losses["textures"] = torch.stack(gaps).sum()
         if self.teacher:
             with torch.no_grad():
-                likeness = self.teacher(person)
+                theirs = self.teacher(torch.cat([real.views, likenesses]))
             # The jitter spoils any pattern that would please the teacher alone.
-            losses["likeness"] = _distance(self.teacher(view, jitter=0.015), likeness)
-        yield "network.refiner", {name: loss * WEIGHTS[name] for name, loss in losses.items()}
+            ours = self.teacher(_colour_fixed(fake.views), jitter=0.015)
+            losses["likeness"] = _distance(ours, theirs)
+        return losses
 
+    def _critics_loss(self, fake: Studied, real: Studied) -> Tensor:
         def both(fakes: list[Tensor], reals: list[Tensor]) -> list[Tensor]:
             return [torch.cat([a.detach(), b]) for a, b in zip(fakes, reals, strict=True)]
 
-        (pictures,) = both([fake[0]], [photos])
+        (views,), n = both([fake.views], [real.views]), len(fake.views)
         scores = self.critic(
-            pictures,
-            both(fake[1], self._features(photos)[:3]),
-            both(fake[2], self._textures(photos)),
+            views, both(fake.features[:3], real.features[:3]), both(fake.textures, real.textures)
         )
-        hinges = [F.relu(1 + s[: 3 * n]).mean() + F.relu(1 - s[3 * n :]).mean() for s in scores]
-        yield "critic", {"critic": torch.stack(hinges).mean() / 2}
+        hinges = (F.relu(1 + s[:n]).mean() + F.relu(1 - s[n:]).mean() for s in scores)
+        return _sum(hinges) / len(scores) / 2
 
-    def sheet(self) -> np.ndarray:
-        every = -(-len(self.inputs) // 24)
-        return batches.sheet(*(part[::every] for part in (self.inputs, *self._last)))
+    def _frontal_losses(self, made: Completed, lesson: Lesson, known: Tensor) -> Losses:
+        n = len(known)
+        view_matte, wide_matte = (logits[:n] for logits in made.mattes)
+        outline = [
+            F.binary_cross_entropy_with_logits(
+                view_matte, in_view(lesson.person), in_view(lesson.known)
+            ),
+            F.binary_cross_entropy_with_logits(wide_matte, lesson.person, lesson.known),
+        ]
+        painted = lesson.known * (1 - lesson.shown.kept)
+        return {
+            "exact": ((made.view[:n] - lesson.view).abs() * known * (0.5 + self.oval)).mean(),
+            "around": ((made.around[:n] - lesson.wide).abs() * painted).mean(),
+            "outline": _sum(outline),
+        }
 
-    def _spoiled(self, flow: Tensor, profile: Tensor) -> Tensor:
-        """A profiled head's flow, as wrong around the face as a real profile's is.
+    def _turned_losses(self, view: Tensor, shown: Shown) -> Losses:
+        """These hold a real turned face to its photo, which the other losses would trade away."""
+        kept = F.interpolate(in_view(shown.kept), scale_factor=2)
+        change = (view - shown.view) * kept
+        mirrored = (view - shown.view.flip(3)) * kept.flip(3) * (1 - kept)
+        on_face = (change + mirrored) * self.oval
+        return {
+            "kept": (change + mirrored * self.oval).abs().mean(),
+            "tint": on_face.mean((2, 3)).abs().mean(),
+            "blots": (on_face - on_face.mean(1, keepdim=True)).square().mean(),
+        }
 
-        There, the ears, neck and hair are stretched over what should be background.
-        """
-        noise = torch.randn(len(flow), 3, 6, 6, device=flow.device)
-        noise = F.interpolate(noise, size=FLOW_SIDE, mode="bicubic").float()
-        pull = (noise[:, 2:] + noise[:, 2:, :1, :1] - 0.3).sigmoid() * profile
-        outside = (self.radius - 0.95).clamp(min=0)
-        inward = (pull[:, 0] * outside / self.radius)[..., None] * self.spokes
-        grid = (self.cells - inward) * 2 / VIEW.size[0] - 1
-        spots = F.grid_sample(
-            self.network.places + flow, grid, padding_mode="border", align_corners=False
+
+def _feature_losses(fake: Studied, real: Studied) -> Losses:
+    n, losses = len(real.views), {}
+    if real.features:
+        losses["features"] = _sum(
+            (a[:n] - b).abs().float().mean() / b.abs().float().mean()
+            for a, b in zip(fake.features[:3], real.features[:3], strict=True)
         )
-        return spots - self.network.places + noise[:, :2] * profile * (0.7 + 10 * outside)
+    if real.textures:
+        pairs = zip(fake.textures, real.textures, strict=True)
+        losses["textures"] = _sum((a[:n] - b).float().square().sum(1).mean() for a, b in pairs)
+    return losses
 
-    def _features(self, view: Tensor) -> list[Tensor]:
-        return self.recogniser.features(self.reframe(view))
 
-    def _textures(self, view: Tensor) -> list[Tensor]:
-        return self.perception(view) if self.perception else []
+def _colour_fixed(views: Tensor) -> Tensor:
+    """The same views, with a gradient for their brightness alone.
+
+    A recogniser can be won over with coloured blots, which no face has.
+    """
+    grey = views.mean(1, keepdim=True)
+    return grey + (views - grey).detach()
+
+
+def _sum(losses: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(losses)).sum()
 
 
 def _distance(ours: Tensor, theirs: Tensor) -> Tensor:
