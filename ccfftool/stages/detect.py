@@ -27,6 +27,7 @@ PYRAMID_RATIO = 4
 REFINEMENTS = 5  # the most refinements that a face gets
 REFINE_AGAIN_FROM = 0.3  # the score of the last one
 SETTLED_TURN, SETTLED_OVERLAP = 0.15, 0.7  # radians and IoU, from one refinement to the next
+MIRRORED_FROM = 0.2  # of `geometry.nose_offset`. Nearer to frontal, its sign is partly chance
 FAINTEST = 0.02  # the least score that is looked at, where a face is known to be
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
@@ -93,11 +94,15 @@ class Detector(ABC):
     def _settle(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> None:
         """Refine the faces, in place."""
         pending = np.arange(len(faces))
-        for _ in range(REFINEMENTS):
+        for look in range(REFINEMENTS):
             before = faces[pending]
             for part in self._parts(pending):
                 faces[part] = self._refine(images, image_index[part], faces[part])
-            pending = pending[_unsettled(before, faces[pending])]
+            after = faces[pending]
+            again = _unsettled(before, after)
+            if not look:  # a turned face's landmarks depend the most on how it was framed
+                again |= abs(geometry.nose_offset(after.landmarks)) > MIRRORED_FROM
+            pending = pending[again & (after.scores > REFINE_AGAIN_FROM)]
 
     def _parts(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         batch = self._backend.canvases((self.refine_side,) * 2)
@@ -152,12 +157,20 @@ class Detector(ABC):
     def _look(
         self, images: ImageBatch, image_index: np.ndarray, faces: Detections, least: float
     ) -> tuple[np.ndarray, Found]:
-        """The affines of an upright crop of each face, and the candidates in those crops."""
+        """The affines of an upright crop of each face, and the candidates in those crops.
+
+        A turned face is always shown looking right, so that its mirror image gets the same answer.
+        """
         side = self.refine_side
         turn = faces.sizes.max(-1) * 2 / side * np.exp(1j * geometry.tilt(faces.landmarks))
         affines = geometry.from_turn(turn, faces.centres @ [1, 1j] - turn * (side / 2) * (1 + 1j))
+        mirror = geometry.nose_offset(faces.landmarks) < -MIRRORED_FROM
+        affines[mirror] @= np.array([[-1, 0, side], [0, 1, 0], [0, 0, 1]])
         crops = images.align(image_index, affines, (side, side), self._norm, fill=128)
-        return affines, self._scan(crops, images.stream, least)
+        index, found = self._scan(crops, images.stream, least)
+        swapped = mirror[index]
+        found.landmarks[swapped] = found.landmarks[swapped][:, geometry.MIRRORED]
+        return affines, (index, found)
 
     def _refine(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> Detections:
         affines, candidates = self._look(images, image_index, faces, self.propose_from)
@@ -175,7 +188,7 @@ def _unsettled(before: Detections, after: Detections) -> np.ndarray:
     turn = geometry.tilt(after.landmarks) - geometry.tilt(before.landmarks)
     turned = np.cos(turn) < math.cos(SETTLED_TURN)
     moved = iou(before.boxes, after.boxes) < SETTLED_OVERLAP
-    return (after.scores > REFINE_AGAIN_FROM) & (turned | moved)
+    return turned | moved
 
 
 class DenseDetector(Detector):
