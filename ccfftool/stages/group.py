@@ -16,7 +16,7 @@ NEIGHBOURS = 24
 EXACT_UP_TO = 40_000  # faces. With more, the search is approximate
 FIRST_LEVEL, STEP = 0.8, 0.025  # of likeness
 # The last level: among a hundred groups or fewer, its rise for ten times as many, and its limit.
-LAST_LEVEL, RISE, HIGHEST_LAST, FEW = 0.27, 0.13, 0.65, 100
+LAST_LEVEL, RISE, HIGHEST_LAST, FEW = 0.275, 0.13, 0.65, 100
 FAINTEST = 0.15  # pairs that are less alike are forgotten
 TYPICAL_REACH, HUB_WEIGHT = 0.2, 0.65
 # Until the sure merges are made, someone who fills the collection would be taken for a hub.
