@@ -40,7 +40,7 @@ from .stages.track import glimpse_of
 
 # Decoded pixels that a face keeps, when a JPEG is decoded below full scale.
 SCAN_HEIGHT, VIEW_HEIGHT = 20, 100
-GEOMETRY = ("pose", "source")  # the outputs to ask a generator for, before `geometry_of`
+GEOMETRY = ("pose", "source", "painted")  # what to ask a generator for, before `geometry_of`
 log = logging.getLogger("ccfftool")
 
 
@@ -339,7 +339,7 @@ class Pipeline:
         if turned and settings.template != "view":
             further.append("canvas")
         with self.timed("generate"):
-            generated = self.generate(steady, (*GEOMETRY, "painted", *further))
+            generated = self.generate(steady, (*GEOMETRY, *further))
         with self.timed("embed"):
             vectors, quality = self.embed(faces, generated.framed) if turned else self.embed(faces)
             sources, frontals = vectors[0], vectors[-1]
@@ -394,9 +394,8 @@ class Pipeline:
 
     def geometry_of(self, faces: FaceBatch, generated: GeneratorOutput) -> FaceGeometry:
         """From the chosen generator's outputs, or where it has none, the built-in generator's."""
-        complete = generated.outputs.keys() >= set(GEOMETRY)
-        wanted = (*GEOMETRY, "painted")
-        visibility = generated if complete else self.builtin_generator(faces, wanted)
+        complete = generated.outputs.keys() >= {"pose", "source"}
+        visibility = generated if complete else self.builtin_generator(faces, GEOMETRY)
         posed = generated if "pose" in generated.outputs else visibility
         return FaceGeometry(posed.poses(), visibility)
 

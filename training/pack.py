@@ -104,10 +104,6 @@ def pack(data: Path, out: Path, all_scenes: bool = True) -> None:
 @app.command()
 def unpack(packed: Path, out: Path) -> None:
     """Write the file PACKED as the set OUT."""
-    unpacked(packed).save(out)
-
-
-def unpacked(packed: Path) -> TrainingSet:
     a = dict(np.load(packed, allow_pickle=False))
 
     def split(name: str, counts: str) -> list[np.ndarray]:
@@ -144,7 +140,7 @@ def unpacked(packed: Path) -> TrainingSet:
         )
         for collection, person, sitting, jpeg, faces, meshed in zip(*columns, strict=True)
     ]
-    return TrainingSet(photos, head_from(a["mean"], a["outline"], a["twin"]))
+    TrainingSet(photos, head_from(a["mean"], a["outline"], a["twin"])).save(out)
 
 
 if __name__ == "__main__":

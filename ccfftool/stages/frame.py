@@ -56,27 +56,29 @@ def frontalized(
         [warped(view, affine) for view, affine in zip(views, affines, strict=True)],
         [warped(mask, affine) for mask, affine in zip(masks, affines, strict=False)],
     )
-    if not (wider := np.flatnonzero(~_within(in_view, side, np.array(VIEW.size)))).size:
+    if not (wider := np.flatnonzero(~_within(in_view, side, np.array(VIEW.size))).tolist()):
         return framed
 
     unturned = in_photo @ np.concatenate([in_view, np.tile([0, 0, 1], (len(in_view), 1, 1))], 1)
-    drawn = "canvas" in generated.outputs
-    margin = round(surround.MARGIN * framing.zoom(side)) * drawn
-    unturned = unturned @ [[1, 0, -margin], [0, 1, -margin], [0, 0, 1]]
-    around = _cut(faces, unturned, framing, side + 2 * margin, drawn or bool(visibility))
-    for n in wider.tolist():
-        outer = around.pictures[n]
-        if drawn:
-            photo = np.dstack([outer, around.masks[n]])
-            outer, invented = surround.completed(generated, n, in_view[n], side, photo)
-        else:  # around a turned face the photo no longer lines up with the view, so it is blurred
-            outer = cv2.addWeighted(outer, 1 - turned[n], _blurred(outer, side), turned[n], 0)
+    if "canvas" in generated.outputs:
+        margin = round(surround.MARGIN * framing.zoom(side))
+        padded = unturned @ [[1, 0, -margin], [0, 1, -margin], [0, 0, 1]]
+        pictures, masks = _cut(faces, padded, framing, side + 2 * margin, masks=True)
+        for n in wider:
+            photo = np.dstack([pictures[n], masks[n]])
+            pictures[n], masks[n] = surround.completed(generated, n, in_view[n], side, photo)
+    else:  # around a turned face the photo no longer lines up with the view, so it is blurred
+        pictures, masks = _cut(faces, unturned, framing, side, bool(visibility))
+        for n in wider:
+            blurred = _blurred(pictures[n], side)
+            pictures[n] = cv2.addWeighted(pictures[n], 1 - turned[n], blurred, turned[n], 0)
+            if visibility:
+                masks[n] = np.maximum(masks[n], np.uint8(255 * turned[n]))
+    for n in wider:
         weight = _depth(in_view[n], side, VIEW.size, FEATHER * VIEW.size[0])
-        framed.pictures[n] = cv2.blendLinear(framed.pictures[n], outer, weight, 1 - weight)
+        framed.pictures[n] = cv2.blendLinear(framed.pictures[n], pictures[n], weight, 1 - weight)
         if visibility:
-            if not drawn:
-                invented = np.maximum(around.masks[n], np.uint8(255 * turned[n]))
-            framed.masks[n] = cv2.blendLinear(framed.masks[n], invented, weight, 1 - weight)
+            framed.masks[n] = cv2.blendLinear(framed.masks[n], masks[n], weight, 1 - weight)
     return framed
 
 

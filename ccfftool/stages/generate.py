@@ -43,11 +43,9 @@ class GeneratorOutput:
         """(N,): the share of each frontal face that its photo does not show, or was painted."""
         on_face = geometry.face_radius(self.outputs["source"].shape[-1]) < 0.9
         hidden = 1 - self.shown(sizes, np.flatnonzero(on_face)[::3]).mean(1)
-        return (
-            np.maximum(hidden, self.outputs["painted"][:, 0])
-            if "painted" in self.outputs
-            else hidden
-        )
+        if "painted" in self.outputs:
+            return np.maximum(hidden, self.outputs["painted"][:, 0])
+        return hidden
 
 
 class Generator:

@@ -246,7 +246,9 @@ def test_the_true_flow_undoes_profiling(yaw, subject):
     vertices = subject.turned(np.array([yaw, 5, 0]))
     vertices = render.into_crop(vertices, CANVAS.affines(render.landmarks(vertices)))
     crop = to_batch([subject.render(vertices, CANVAS.size)[0]])
-    truth = torch.from_numpy(turned.true_flow((None, subject, vertices, [yaw])))[None]
+    truth = torch.from_numpy(
+        turned.true_flow(turned.TurnedCrop(None, None, subject, vertices, [yaw]))
+    )[None]
     error = (Warp(128)(crop, truth[:, :2]) - to_batch([subject.frontal()[0]])).abs()
     assert error[..., 40:105, 36:56].mean() < 0.04  # the near cheek and eye
     near, far = truth[0, 2, 16:22, 8:12].mean(), truth[0, 2, 16:22, 24:26].mean()
@@ -257,7 +259,7 @@ def test_the_true_flow_undoes_profiling(yaw, subject):
 def test_the_true_view_keeps_its_crops_framing_unless_far_turned(yaw, wanted, subject):
     vertices = subject.framed(np.array([yaw, 0, 0]), CANVAS)
     lower_and_larger = (vertices - [96, 94, 0]) * 1.1 + [96, 97, 0]
-    mesh = turned.frontal_mesh((None, subject, lower_and_larger, [yaw]))
+    mesh = turned.frontal_mesh(turned.TurnedCrop(None, None, subject, lower_and_larger, [yaw]))
     assert geometry.midpoints(render.landmarks(mesh))[:, 1] == pytest.approx(wanted, abs=0.1)
 
 

@@ -27,7 +27,8 @@ KEEPS_FRAMING = (30, 55)  # degrees of yaw: wholly up to the first, and not at a
 
 
 class TurnedCrop(NamedTuple):
-    crop: tuple[np.ndarray, np.ndarray]  # its pixels, and a mask of the part that its photo covers
+    crop: np.ndarray
+    inside: np.ndarray  # a mask of the part that its photo covers
     subject: Subject
     vertices: np.ndarray  # the head's mesh in the crop
     pose: np.ndarray  # relative to the crop
@@ -70,7 +71,7 @@ class TurnedFaces:
         if new_backdrop:
             # CFP is cropped tight, and a near edge must not come to mean "profile".
             crop, inside = augment.blend(crop, self._backdrop(rng), inside), np.ones_like(inside)
-        return _framed((crop, inside), subject, subject.vertices, subject.pose, affine)
+        return _framed(crop, inside, subject, subject.vertices, subject.pose, affine)
 
     def profiled(self, rng: Rng, photo: Photo, new_backdrop: bool) -> TurnedCrop:
         """The photo's head, turned further."""
@@ -90,7 +91,7 @@ class TurnedFaces:
             solid = render.silhouette(self.head, placed, CANVAS.size)
             crop = augment.blend(crop, self._backdrop(rng), solid**4 * inside)
             inside[:] = 1
-        return _framed((crop, inside), subject, vertices, pose, affine)
+        return _framed(crop, inside, subject, vertices, pose, affine)
 
     def _backdrop(self, rng: Rng) -> np.ndarray:
         return augment.backdrop(rng, self.scenes, CANVAS.size)
@@ -102,7 +103,7 @@ def frontal_mesh(sample: TurnedCrop) -> np.ndarray:
     Video crops are steadied. A flow that put each mouth in its usual place would zoom the head as
     the mouth opens. A profile's landmarks are too rough to keep, so its flow corrects them.
     """
-    _, subject, vertices, pose = sample
+    subject, vertices, pose = sample.subject, sample.vertices, sample.pose
     eyes, mouth = geometry.midpoints(render.landmarks(vertices))
     kept = np.interp(abs(pose[0]), KEEPS_FRAMING, (1, 0))
     zoom = np.linalg.norm(mouth - eyes) / (VIEW.points[1][1] - PIVOT[1]) - 1
@@ -115,7 +116,7 @@ def true_flow(sample: TurnedCrop) -> np.ndarray:
 
     The channels are the flow in x and y, how well the crop shows that part, and a face mask.
     """
-    _, subject, vertices, _ = sample
+    subject, vertices = sample.subject, sample.vertices
     cell = VIEW.size[0] / FLOW_SIDE
     on_face = np.arange(len(vertices)) < VERTICES
     front = np.column_stack([frontal_mesh(sample) / cell, vertices, on_face])
@@ -159,11 +160,14 @@ def is_frontal(photo: Photo) -> bool:
 
 
 def _framed(
-    crop: tuple[np.ndarray, np.ndarray],
+    crop: np.ndarray,
+    inside: np.ndarray,
     subject: Subject,
     vertices: np.ndarray,
     pose: np.ndarray,
     affine: np.ndarray,
 ) -> TurnedCrop:
     tilt = np.degrees(geometry.roll_of(affine))
-    return TurnedCrop(crop, subject, render.into_crop(vertices, affine), pose - [0, 0, tilt])
+    return TurnedCrop(
+        crop, inside, subject, render.into_crop(vertices, affine), pose - [0, 0, tilt]
+    )

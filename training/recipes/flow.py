@@ -103,7 +103,7 @@ class FlowRecipe(Recipe):
             sample = faces.profiled(rng, photo, new_backdrop=rng.random() < 0.5)
         else:
             sample = faces.real(rng, photo, new_backdrop=profile and rng.random() < 0.5)
-        crop, inside = sample.crop
+        crop, inside = sample.crop, sample.inside
         if rng.random() < 0.2:
             inside = inside * turned.tight(rng)
         if rng.random() < 0.15:
