@@ -67,7 +67,7 @@ def test_a_crop_shows_where_its_photo_ends(network, seed):
     assert small.picture.abs().max() <= 1.001
 
 
-def test_a_hidden_frontal_is_wanted_as_it_is_shown_wherever_it_is_kept(network):
+def test_a_hidden_frontal_is_wanted_as_it_is_shown_on_its_near_side(network):
     torch.manual_seed(0)
     source = CompletionSamples(TrainingSet.load(SET), None)
     rows = batches.stacked(source.row(np.random.default_rng(n)) for n in range(16))
@@ -78,7 +78,8 @@ def test_a_hidden_frontal_is_wanted_as_it_is_shown_wherever_it_is_kept(network):
     )
     kept = torch.nn.functional.interpolate(in_view(canvas.eroded(lesson.shown.kept)), size=128) == 1
     assert 0.2 < kept.float().mean() < 0.7
-    assert ((lesson.view - lesson.shown.view) * kept).abs().max() < 1e-5
+    change = ((lesson.view - lesson.shown.view) * kept).abs()
+    assert change[..., :64].max() < 1e-5 and change[..., 64:].max() > 0.1  # the far rim is shaded
     assert ((lesson.view - lesson.shown.view) * ~kept).abs().mean() > 1e-3
 
 

@@ -37,6 +37,7 @@ class Hiding(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.light, self.soften = Blur(SIDE, SIDE, 5), Blur(SIDE, SIDE, 1.5)
+        self.rim = canvas.FarRim(SIDE, 14)
         far_eye = canvas.oval(SIDE, (VIEW_SIDE - NEAR_EYE[0], NEAR_EYE[1]), EYE_RADII)
         # A mirrored eye would look the other way.
         symmetric = ramp(canvas.face_radius(SIDE), 0.95, 0.75) * ramp(far_eye, 0.7, 1)
@@ -67,7 +68,7 @@ class Hiding(nn.Module):
         head = photo.lerp(mirrored, self.soften(self.symmetric * own.flip(3) * (1 - own)))
         wanted = behind.lerp(head, matte).lerp(covered, own)
 
-        seen = self._edge_on(self._squinting(covered, yaw), yaw)
+        seen = self._shaded(self._edge_on(self._squinting(covered, yaw), yaw), own, yaw)
         wide = F.avg_pool2d(seen, 2)
         hinted = solid * small.inside
         hint = self._pulled(torch.cat([wide * hinted, hinted], 1), yaw) * turned.hinted
@@ -100,6 +101,14 @@ class Hiding(nn.Module):
         lit = smeared + (smeared + 1) * light * 0.12 * share
         behind = photo[..., :1, :1].roll(1, 0)
         return lit.lerp(behind, ramp(leak, 0.3, 1) * self.silhouette * share)
+
+    def _shaded(self, photo: Tensor, kept: Tensor, yaw: Tensor) -> Tensor:
+        """A far cheek curves away, mostly into shadow, and the warp stretches that."""
+        noise = torch.randn(len(photo), 1, 12, 12, device=photo.device)
+        shade = (
+            F.interpolate(noise, size=SIDE, mode="bilinear") * 0.15 + torch.rand_like(yaw) - 0.25
+        )
+        return photo - (photo + 1) * shade * self.rim(kept) * ramp(yaw, 12, 22)
 
     def _pulled(self, wide: Tensor, yaw: Tensor) -> Tensor:
         """The flow stretches a turned head's ear and hair outward, over what is background."""

@@ -97,3 +97,21 @@ class Spread(nn.Module):
         sums = near * 60 + self.middle(near) * 10 + self.far(near)
         spread = sums[:, :3] / (sums[:, 3:] + 0.004)  # with nothing known, it is grey
         return picture * known + self.enlarge(spread) * (1 - known)
+
+
+class FarRim(nn.Module):
+    """On the far half, it rises to 1 over the last `width` cells of what is kept, and stays so."""
+
+    ahead: Tensor
+    far: Tensor
+
+    def __init__(self, side: int, width: int) -> None:
+        super().__init__()
+        columns = torch.arange(side)
+        gaps = columns[:, None] - columns
+        window = ((gaps >= 0) & (gaps < width)).float()
+        self.register_buffer("ahead", window / window.sum(0), persistent=False)
+        self.register_buffer("far", ramp(columns - side / 2, 0, width / 2), persistent=False)
+
+    def forward(self, kept: Tensor) -> Tensor:
+        return (1 - kept @ self.ahead) * self.far

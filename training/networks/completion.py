@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from . import canvas
-from .canvas import SIDE, VIEW_SIDE, Blur, in_canvas, in_view
+from .canvas import SIDE, VIEW_SIDE, Blur, FarRim, in_canvas, in_view
 from .layers import Merge, Residual, conv, enlarger, head, stage
 from .trust import HALF
 
@@ -59,6 +59,7 @@ class Completion(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.blur = Blur(HALF, SIDE // 8, HINT_BLUR)
+        self.rim = FarRim(VIEW_SIDE // 2, 6)
         self.look, self.hint = conv(8, 32), conv(8, 96)
         self.place = nn.Parameter(torch.zeros(1, 96, SIDE // 8, SIDE // 8))
         self.down = nn.ModuleList(
@@ -122,7 +123,8 @@ class Completion(nn.Module):
         grain, detail, own, other, edge = fine.split([4, 3, 1, 1, 1], 1)
         paint, outline = paint + detail * 0.5, outline + edge
         solid = (outline * OUTLINE_SHARPNESS).sigmoid()
-        own = kept * ((own + 2).sigmoid() * 1.1).clamp(max=1)
+        # A far cheek is in another light than the mirror image that takes over, so it fades out.
+        own = kept * (1 - self.rim(kept)) * ((own + 2).sigmoid() * 1.1).clamp(max=1)
         drawn = (1 - own) * solid
         other = drawn * mirrored * other.sigmoid()
         rest = (drawn - other) * paint * 0.3 + (1 - own - drawn) * in_view(shown.backdrop)

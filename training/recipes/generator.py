@@ -34,14 +34,16 @@ from .flow import CARD, has_completion, start_generator
 
 WEIGHTS = {
     "exact": 4, "around": 1.5, "outline": 1, "features": 0.25, "textures": 0.6,
-    "kept": 2, "tint": 3, "blots": 80, "identity": 2, "likeness": 3, "real": 0.1,
+    "kept": 2, "seam": 40, "tint": 3, "blots": 80, "identity": 2, "likeness": 3, "real": 0.1,
 }  # fmt: skip
 FRONTAL_STEPS = 800  # a head must look right before it is asked to look real, or like anyone
 RISING_STEPS = 200  # over which those demands then come in
+RECOGNISED_FROM = (45, 55)  # degrees of yaw. Short of them, the photo shows who it is
 
 
 class Studied(NamedTuple):
     views: Tensor
+    recognised: Tensor  # the same, with the gradient that a recogniser may give
     features: list[Tensor]  # the recogniser's, ending in its embedding
     textures: list[Tensor]  # the ResNet's
 
@@ -52,6 +54,7 @@ class GeneratorRecipe(Recipe):
     outputs, card = Generator.OUTPUTS, CARD
     network: Generator
     oval: Tensor
+    inner: Tensor  # 1 over the eyes, nose and mouth
 
     def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
@@ -67,12 +70,14 @@ class GeneratorRecipe(Recipe):
         recogniser = Recogniser(settings.teacher, VIEW)
         self.recogniser, self.reframe = recogniser.network, recogniser.reframe
         self.network, self.hiding = Generator(), Hiding()
+        self.rim = canvas.FarRim(VIEW.size[0], 14)
         self.critic = Discriminator(self.recogniser.widths, Perception.WIDTHS if perceptual else ())
         self.network.flow.eval().requires_grad_(False)
         self.teacher = second and Teacher(second)
         self.perception = perceptual and Perception(perceptual)
         self.source = CompletionSamples(data, self.options["matte"])
         self.register_buffer("oval", in_view(ramp(canvas.face_radius(SIDE), 1.1, 0.8)), False)
+        self.register_buffer("inner", in_view(ramp(canvas.face_radius(SIDE), 0.9, 0.6)), False)
 
     def start_from(self, folder: Path) -> None:
         start_generator(self.network, folder)
@@ -114,9 +119,10 @@ class GeneratorRecipe(Recipe):
         # Nothing holds a turned head's hair and outline to the truth, and there the critic and the
         # recognisers would be won over with patterns. So their gradients reach only its face.
         judged_views = torch.cat([made.view[:n], views[n:].lerp(made.view[n:], self.oval)])
-        fake = self._studied(judged_views * known.repeat(len(views) // n, 1, 1, 1), judged >= 0)
+        reach = self.inner * ramp(yaw, *RECOGNISED_FROM) if judged >= 0 else None
+        fake = self._studied(judged_views * known.repeat(len(views) // n, 1, 1, 1), reach)
         with torch.no_grad():
-            real = self._studied(lesson.view * known, judged >= 0)
+            real = self._studied(lesson.view * known, reach)
         losses = self._frontal_losses(made, lesson, known) | _feature_losses(fake, real)
         if judged >= 0:
             losses |= self._turned_losses(made.view[n:], wild)
@@ -130,11 +136,14 @@ class GeneratorRecipe(Recipe):
     def sheet(self) -> np.ndarray:
         return batches.sheet(*(part[:24] for part in self._last))
 
-    def _studied(self, views: Tensor, recognised: bool) -> Studied:
-        features = []
-        if recognised:
-            features = self.recogniser.features(self.reframe(_colour_fixed(views)))
-        return Studied(views, features, self.perception(views) if self.perception else [])
+    def _studied(self, views: Tensor, reach: Tensor | None) -> Studied:
+        """`reach` is where the recognisers may change each turned face, once they have a say."""
+        recognised, features = views, []
+        if reach is not None:
+            recognised = _leashed(views, reach)
+            features = self.recogniser.features(self.reframe(recognised))
+        textures = self.perception(views) if self.perception else []
+        return Studied(views, recognised, features, textures)
 
     def _judgements(self, fake: Studied, real: Studied, likenesses: Tensor) -> Losses:
         """`fake` holds the views of the frontal faces, and then of the turned ones."""
@@ -149,7 +158,7 @@ class GeneratorRecipe(Recipe):
             with torch.no_grad():
                 theirs = self.teacher(torch.cat([real.views, likenesses]))
             # The jitter spoils any pattern that would please the teacher alone.
-            ours = self.teacher(_colour_fixed(fake.views), jitter=0.015)
+            ours = self.teacher(fake.recognised, jitter=0.015)
             losses["likeness"] = _distance(ours, theirs)
         return losses
 
@@ -185,9 +194,13 @@ class GeneratorRecipe(Recipe):
         kept = F.interpolate(in_view(shown.kept), scale_factor=2)
         change = (view - shown.view) * kept
         mirrored = (view - shown.view.flip(3)) * kept.flip(3) * (1 - kept)
-        on_face = (change + mirrored) * self.oval
+        on_face, rim = (change + mirrored) * self.oval, ramp(self.rim(kept), 0, 0.3)
+        # Where the photo gives way to its mirror image, their light differs. It may change slowly.
+        relit = F.avg_pool2d(view - shown.view.flip(3), 2).diff(dim=3)
+        joined = F.avg_pool2d(rim * kept.flip(3) * self.oval, 2)
         return {
-            "kept": (change + mirrored * self.oval).abs().mean(),
+            "kept": (change * (1 - rim)).abs().mean(),
+            "seam": (relit.square() * torch.minimum(joined[..., 1:], joined[..., :-1])).mean(),
             "tint": on_face.mean((2, 3)).abs().mean(),
             "blots": (on_face - on_face.mean(1, keepdim=True)).square().mean(),
         }
@@ -206,13 +219,16 @@ def _feature_losses(fake: Studied, real: Studied) -> Losses:
     return losses
 
 
-def _colour_fixed(views: Tensor) -> Tensor:
-    """The same views, with a gradient for their brightness alone.
+def _leashed(views: Tensor, reach: Tensor) -> Tensor:
+    """The same views, frontal and then any turned ones, with less of a gradient.
 
-    A recogniser can be won over with coloured blots, which no face has.
+    A recogniser can be won over with coloured blots, so it moves only brightness. A turned face's
+    target is its own photo, pose and all, so both halves move alike, and only in `reach`.
     """
     grey = views.mean(1, keepdim=True)
-    return grey + (views - grey).detach()
+    frontal, turned = grey[: len(reach)], grey[len(reach) :]
+    free = torch.cat([frontal, (turned + turned.flip(3)) / 2 * reach[: len(turned)]])
+    return views.detach() + (free - free.detach())
 
 
 def _sum(losses: Iterable[Tensor]) -> Tensor:
