@@ -31,7 +31,7 @@ HARD_POOL = 4096
 # on the network trains with that mean too.
 FIXED_NORMS_FROM = 5500
 MAP_WEIGHT, LAST_MAP_WEIGHT = 1.0, 0.2
-TAUGHT_THRESHOLDS = {"threshold": 0.7, "proposal_threshold": 0.4}  # a teacher raises all scores
+TAUGHT_THRESHOLDS = {"threshold": 0.7, "proposal_threshold": 0.3}  # a teacher raises all scores
 DOUBT, CERTAINTY = 0.35, 0.9  # the teacher's scores that stand for 0 and for 1
 
 
