@@ -24,8 +24,8 @@ def test_a_tight_photos_edge_is_not_smeared_and_counts_as_invented(astronaut):
     assert face.mask[:12].min() > 200 and face.mask[50:90, 45:83].mean() < 30
 
 
-def test_a_whole_frontal_photo_is_not_painted(astronaut):
-    face = drafted(astronaut)
+def test_a_whole_frontal_photo_is_not_painted(hopper):
+    face = drafted(hopper)
     assert face.invented < 0.02 and face.mask.mean() < 3
 
 

@@ -59,10 +59,9 @@ def test_ffhq_is_the_papers_square(points):
 
 
 @pytest.mark.parametrize("template", SIDES)
-def test_a_frontal_face_is_framed_alike_with_and_without_a_generator(template, astronaut):
-    plain, turned = (
-        face_of(astronaut, template=template, generator=g) for g in ("none", "builtin")
-    )
+def test_a_frontal_face_is_framed_alike_with_and_without_a_generator(template, hopper):
+    plain, turned = (face_of(hopper, template=template, generator=g) for g in ("none", "builtin"))
+    assert max(abs(turned.yaw), abs(turned.pitch)) < 5  # or it would rightly be turned
     assert plain.view.shape == turned.view.shape == (SIDES[template], SIDES[template], 3)
     small = [
         cv2.resize(f.view[..., 1], (112, 112), interpolation=cv2.INTER_AREA)
