@@ -1,4 +1,4 @@
-"""Helper processes, for long jobs on a GPU: one Python process cannot decode enough to feed it.
+"""Helper processes, for long jobs: one Python process cannot keep a GPU or many cores busy.
 
 Each helper has its own pipeline, and takes whole batches of files. They are started here, not by
 multiprocessing, which would run the caller's main script again in each.

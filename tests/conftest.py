@@ -28,6 +28,13 @@ POOL = """pool (float[1, 3, 112, 112] x) => (float[1, 48] y) {
 }"""
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def unchecked(monkeypatch):
     """POOL shows what an embedder is given, and tells no one apart."""

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import CcffError
-from ..models.cards import Model
+from ..models.cards import BUILTIN, Model
 from ..ops.streams import HOST, HostStream, Stream
-from . import Backend, Limits
+from . import Backend, Limits, compiled
 
 # Importing openvino sends usage data unless this is set first.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -24,11 +24,15 @@ from . import gated
 
 # A graph compiled for one shape runs a fifth faster. A small batch wastes little on padding.
 BATCH = 4
-Compile = Callable[[ov.Model], ov.CompiledModel]
+THREADS = 4  # the most workers that one process keeps busy. Past that they wait for the GIL
+HELPER_BYTES = 400 << 20  # together, helpers take at most a quarter of the memory
+Compile = Callable[[], ov.CompiledModel]
 
 
 class CpuBackend(Backend):
     """Each calling thread runs its own batch, on one core."""
+
+    helpers_after = 16
 
     def __init__(self, *, exact: bool = False) -> None:
         # A batch's activations stay near the processor's cache.
@@ -61,30 +65,57 @@ class CpuBackend(Backend):
     def load(self, model: Model) -> "CpuNetwork":
         # At 7 bits a detector's landmarks move by a pixel or two, and every later stage follows.
         quantized = self._int8 and (self._vnni or model.role != "detector")
-        return self.compile(model.int8 if model.int8 and quantized else model.graph)
+        graph = model.int8 if model.int8 and quantized else model.graph
+        return self._from_cache(graph) if graph.is_relative_to(BUILTIN) else self.compile(graph)
+
+    def helpers(self, most: int) -> list[Callable[[], Backend]]:
+        if most <= THREADS or not hasattr(os, "sysconf"):  # Windows cannot start them either
+            return []
+        room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4 // HELPER_BYTES
+        return [CpuBackend] * min(most - THREADS + 1, room)
 
     def compile(self, graph: Path) -> "CpuNetwork":
-        compile = partial(self._core.compile_model, device_name="CPU", config=self._config)
         with _explained(f"cannot load the model {graph}"):
-            model = self._core.read_model(graph)
-            if self._int8 and not self._vnni:
-                _narrow_weights(model)
-            shape = model.input().get_partial_shape()
-            if shape[0].is_dynamic and all(side.is_static for side in list(shape)[1:]):
-                model.reshape([BATCH, *list(shape)[1:]])
-            return CpuNetwork(model, compile, graph)
+            return CpuNetwork(graph, *self._read(graph))
+
+    def _from_cache(self, graph: Path) -> "CpuNetwork":
+        def export() -> compiled.Exported:
+            names, parts = self._read(graph)
+            return compiled.Exported(names, [part().export_model().getvalue() for part in parts])
+
+        core, facts = self._core, ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+        machine = [core.get_property("CPU", fact) for fact in facts]
+        machine += [ov.get_version(), self._config, self._int8, self._vnni]
+        with _explained(f"cannot load the model {graph}"):
+            names, blobs = compiled.cached(graph, machine, export)
+            parts: list[Compile] = [
+                partial(core.import_model, blob, "CPU", self._config) for blob in blobs
+            ]
+            return CpuNetwork(graph, names, parts)
+
+    def _read(self, graph: Path) -> tuple[list[str], list[Compile]]:
+        """The outputs' names, and the parts that `CpuNetwork` takes."""
+        model = self._core.read_model(graph)
+        if self._int8 and not self._vnni:
+            _narrow_weights(model)
+        shape = model.input().get_partial_shape()
+        if shape[0].is_dynamic and all(side.is_static for side in list(shape)[1:]):
+            model.reshape([BATCH, *list(shape)[1:]])
+        parts = [model]
+        if gated.has_gate(model):
+            parts = [gated.head(model), gated.tail(model, shut=False), gated.tail(model, shut=True)]
+        return [output.any_name for output in model.outputs], [
+            partial(self._core.compile_model, part, "CPU", self._config) for part in parts
+        ]
 
 
 class CpuNetwork:
     """A graph with one input. Any thread may call it."""
 
-    def __init__(self, model: ov.Model, compile: Compile, graph: Path) -> None:
-        self._graph, self._names = graph, [output.any_name for output in model.outputs]
-        self._tails = {}
-        if gated.has_gate(model):
-            self._tails = {shut: _Part(gated.tail(model, shut), compile) for shut in (False, True)}
-            model = gated.head(model)
-        self._head = _Part(model, compile)
+    def __init__(self, graph: Path, names: list[str], parts: list[Compile]) -> None:
+        """`parts` is the whole graph, or its head and its tails for an open and a shut gate."""
+        self._graph, self._names = graph, names
+        self._head, *self._tails = map(_Part, parts)
         self._head.idle.append(self._head.request())
 
     def __call__(self, batch: np.ndarray, stream: Stream = HOST) -> dict[str, np.ndarray]:
@@ -92,7 +123,7 @@ class CpuNetwork:
             outputs = self._head([batch], np.arange(len(batch)), [])
             if self._tails:
                 (gate, *border), outputs = outputs, []
-                for shut, tail in self._tails.items():
+                for shut, tail in enumerate(self._tails):
                     tail([batch, *border], np.flatnonzero((gate == 0) == shut), outputs)
         return dict(zip(self._names, outputs, strict=True))
 
@@ -104,17 +135,19 @@ class _Part:
     thread, and a sixth of the cores' time is lost.
     """
 
-    def __init__(self, model: ov.Model, compile: Compile) -> None:
-        self._model, self._compile = model, compile
-        items = model.inputs[0].partial_shape[0]
-        self._fixed = items.get_length() if items.is_static else None
+    def __init__(self, compile: Compile) -> None:
+        self._compile = compile
+        self._fixed: int | None = None  # the batch size, if it is not free
         self.idle: list[ov.InferRequest] = []
 
     def request(self) -> ov.InferRequest:
         try:
             return self.idle.pop()
         except IndexError:
-            return self._compile(self._model).create_infer_request()
+            model = self._compile()
+        items = model.inputs[0].partial_shape[0]
+        self._fixed = items.get_length() if items.is_static else None
+        return model.create_infer_request()
 
     def __call__(
         self, inputs: list[np.ndarray], rows: np.ndarray, outputs: list[np.ndarray]
