@@ -32,6 +32,7 @@ FAINTEST = 0.02  # the least score that is looked at, where a face is known to b
 KEEP_FROM = 0.7  # of the smallest wanted height: a box can be smaller than its face
 SAME_FACE = 0.6  # of the smaller of two boxes lies within the other
 SAME_SIZE = 6  # a ratio of areas. Past it, a false proposal must not hide the faces within it
+BEYOND_DOUBT = 0.9  # the score of a face that does hide the proposals within it
 
 
 class _Tile(NamedTuple):
@@ -62,7 +63,7 @@ class Detector(ABC):
     def __call__(self, images: ImageBatch, heights: np.ndarray) -> Found:
         """Each image's faces of about `heights` pixels and taller, by falling score."""
         image_index, faces = self._propose(images, heights)
-        self._settle(images, image_index, faces)
+        self._settle_outermost_first(images, image_index, faces)
         good = faces.scores >= self.accept_from
         good &= faces.sizes.max(-1) >= KEEP_FROM * heights[image_index]
         kept = np.flatnonzero(good)[nms(image_index[good], faces[good], SAME_FACE, math.inf)]
@@ -90,6 +91,27 @@ class Detector(ABC):
         better = (settled.scores > 0) & (iou(settled.boxes, faces.boxes) > 0.3)
         faces[better] = settled[better]
         return faces
+
+    def _settle_outermost_first(
+        self, images: ImageBatch, image_index: np.ndarray, faces: Detections
+    ) -> None:
+        """Refine the proposals, in place. Those within a face that is beyond doubt just score 0.
+
+        A face that is too large for one level of the pyramid gives several proposals there, on its
+        parts. Each would take some refinements to grow into that same face.
+        """
+        waiting = np.ones(len(faces), bool)
+        while True:
+            ranked = faces.astype(float)
+            ranked.scores[:] = np.where(waiting, faces.sizes.prod(-1), math.inf)
+            rivals = np.flatnonzero(waiting | (faces.scores >= BEYOND_DOUBT))
+            outermost = rivals[nms(image_index[rivals], ranked[rivals], SAME_FACE, math.inf)]
+            if not len(due := np.sort(outermost[waiting[outermost]])):
+                break
+            settled = faces[due]
+            self._settle(images, image_index[due], settled)
+            faces[due], waiting[due] = settled, False
+        faces.scores[waiting] = 0
 
     def _settle(self, images: ImageBatch, image_index: np.ndarray, faces: Detections) -> None:
         """Refine the faces, in place."""

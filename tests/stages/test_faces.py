@@ -9,6 +9,7 @@ from conftest import EXAMPLES
 from PIL import Image, ImageFilter, ImageOps
 
 from ccfftool import Frontalizer, PhotoError, Settings
+from ccfftool.ops.detections import Detections
 from ccfftool.ops.kernels import ImageBatch
 from ccfftool.stages.faces import FaceBatch
 
@@ -223,3 +224,19 @@ def test_a_large_view_keeps_detail_that_a_small_one_cannot_hold(name, frontalize
         for view in (large.view.astype(int), enlarged)
     )
     assert ours > 3 * plain
+
+
+@pytest.mark.parametrize("around", [True, False])
+def test_only_a_real_face_hides_the_proposals_within_it(around, astronaut, clean):
+    detect, image = Frontalizer(backend="cpu").pipeline.detect, np.asarray(astronaut)
+    if around:  # a proposal so large that the face is too small to be seen in its crop
+        boxes = [clean.box + np.array([-900, -900, 900, 900]), clean.box]
+    else:
+        boxes = [np.concatenate([point - 12, point + 12]) for point in clean.landmarks[[0, 4]]]
+        boxes.append(clean.box)
+    proposals = Detections.of(boxes=np.array(boxes, float), scores=0.8, landmarks=clean.landmarks)
+    looks, refine = [], detect._refine
+    detect._propose = lambda *_: (np.zeros(len(boxes), int), proposals)
+    detect._refine = lambda *given: (looks.append(len(given[2])), refine(*given))[1]
+    _, (face,) = detect(ImageBatch([image]), np.array([20.0]))
+    assert abs(face.landmarks - clean.landmarks).max() < 2 and sum(looks) == 1 + around
