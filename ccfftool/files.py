@@ -8,6 +8,12 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 EXAMPLES = Path(__file__).parent / "examples"  # the bundled portraits
+# Their landmarks' x and y: one person twice, then another.
+PORTRAITS = {
+    "astronaut.jpg": [203, 103, 246, 106, 222, 129, 201, 143, 242, 147],
+    "astronaut_turned.jpg": [132, 116, 170, 117, 163, 140, 135, 162, 167, 162],
+    "hopper.jpg": [225, 199, 304, 194, 268, 239, 232, 276, 306, 272],
+}
 
 
 @contextmanager

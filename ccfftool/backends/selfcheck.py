@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from ..errors import CcffError, Unsupported
-from ..files import EXAMPLES
+from ..files import EXAMPLES, PORTRAITS
 from ..media import decoding
 from ..models import cache
 from ..models.cards import Model
@@ -16,7 +16,7 @@ from ..ops.streams import HOST, Stream
 from . import Backend, Network
 
 EXAMPLE = EXAMPLES / "astronaut_turned.jpg"
-LANDMARKS = np.array([[132, 116], [170, 117], [163, 140], [135, 162], [166, 162]], float)
+LANDMARKS = np.array(PORTRAITS[EXAMPLE.name], float).reshape(5, 2)
 MOST_ERROR = 0.03  # of each output's norm
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..backends import Backend
 from ..errors import CcffError
-from ..files import EXAMPLES
+from ..files import EXAMPLES, PORTRAITS
 from ..media import decoding
 from ..models.cards import Model
 from ..ops import geometry
@@ -14,12 +14,6 @@ from ..ops.kernels import ImageBatch
 from .checks import check_finite
 from .faces import FaceBatch
 
-# One person twice, then another, each with her landmarks.
-_PORTRAITS = {
-    "astronaut.jpg": [203, 103, 246, 106, 222, 129, 201, 143, 242, 147],
-    "astronaut_turned.jpg": [132, 116, 170, 117, 163, 140, 135, 162, 167, 162],
-    "hopper.jpg": [225, 199, 304, 194, 268, 239, 232, 276, 306, 272],
-}
 LEAST_MARGIN = 0.2  # by which the first person's own cosine must beat the stranger's
 
 
@@ -55,9 +49,9 @@ class Embedder:
     def check(self) -> None:
         """Refuse a model that cannot tell people apart, as when it is given the wrong range."""
         with self._backend.stream() as stream:
-            pictures = [decoding.decode(EXAMPLES / name).pixels for name in _PORTRAITS]
+            pictures = [decoding.decode(EXAMPLES / name).pixels for name in PORTRAITS]
             images = ImageBatch(stream.upload("photos", pictures), stream)
-            landmarks = np.reshape(list(_PORTRAITS.values()), (3, 5, 2))
+            landmarks = np.reshape(list(PORTRAITS.values()), (3, 5, 2))
             first, again, stranger = self(FaceBatch(images, np.arange(3), landmarks)).vectors[0]
         if first @ again - first @ stranger < LEAST_MARGIN:
             raise CcffError(
