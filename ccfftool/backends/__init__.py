@@ -38,10 +38,6 @@ class Backend(ABC):
     @abstractmethod
     def load(self, model: Model) -> Network: ...
 
-    def load_quicker(self, model: Model) -> Network | None:
-        """A quicker and less exact form of the model than `load` gives, if there is one."""
-        return None
-
     def stream(self) -> AbstractContextManager[Stream]:
         """A stream for one batch. This may wait for one to come free."""
         return nullcontext(HOST)

@@ -64,14 +64,9 @@ class CpuBackend(Backend):
 
     def load(self, model: Model) -> "CpuNetwork":
         # At 7 bits a detector's landmarks move by a pixel or two, and every later stage follows.
+        # They move even if only its proposals are made in int8.
         quantized = self._int8 and (self._vnni or model.role != "detector")
-        return self._load(model.int8 if model.int8 and quantized else model.graph)
-
-    def load_quicker(self, model: Model) -> "CpuNetwork | None":
-        unused = self._int8 and not self._vnni and model.role == "detector"
-        return self._load(model.int8) if model.int8 and unused else None
-
-    def _load(self, graph: Path) -> "CpuNetwork":
+        graph = model.int8 if model.int8 and quantized else model.graph
         return self._from_cache(graph) if graph.is_relative_to(BUILTIN) else self.compile(graph)
 
     def helpers(self, most: int) -> list[Callable[[], Backend]]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends import LARGEST_CANVAS, Backend, Network
+from ..backends import LARGEST_CANVAS, Backend
 from ..errors import CcffError
 from ..models.cards import Model
 from ..ops import geometry, kernels
@@ -59,10 +59,6 @@ class Detector(ABC):
     @abstractmethod
     def _scan(self, batch: Array, stream: Stream, least: float) -> Found:
         """The candidates in a batch of canvases that score over `least`."""
-
-    def _scan_roughly(self, batch: Array, stream: Stream, least: float) -> Found:
-        """The same for proposals, whose landmarks need not be exact."""
-        return self._scan(batch, stream, least)
 
     def __call__(self, images: ImageBatch, heights: np.ndarray) -> Found:
         """Each image's faces of about `heights` pixels and taller, by falling score."""
@@ -155,7 +151,7 @@ class Detector(ABC):
                 part = slice(start, start + batch)
                 both_ways = steps[part, None].repeat(2, 1)
                 canvases = images.resize(numbers[part], windows[part], both_ways, size, self._norm)
-                index, faces = self._scan_roughly(canvases, images.stream, self.propose_from)
+                index, faces = self._scan(canvases, images.stream, self.propose_from)
                 indices.append(numbers[start + index])
                 found.append(faces.scaled(steps[start + index], windows[start + index, :2]))
         image_index, faces = np.concatenate(indices), Detections.joined(found)
@@ -226,16 +222,9 @@ class DenseDetector(Detector):
     def __init__(self, model: Model, backend: Backend) -> None:
         super().__init__(model, backend)
         self._model, self._network, self._norm = model, backend.load(model), model.convention.norm
-        self._quicker = backend.load_quicker(model) or self._network
 
     def _scan(self, batch: Array, stream: Stream, least: float) -> Found:
-        return self._decoded(self._network, batch, stream, least)
-
-    def _scan_roughly(self, batch: Array, stream: Stream, least: float) -> Found:
-        return self._decoded(self._quicker, batch, stream, least)
-
-    def _decoded(self, network: Network, batch: Array, stream: Stream, least: float) -> Found:
-        grid = next(iter(network(batch, stream).values()))
+        grid = next(iter(self._network(batch, stream).values()))
         shape = (len(batch), 15, *(side // STRIDE for side in batch.shape[2:]))
         if grid.shape != shape:
             raise CcffError(f"{self._model.graph} gave a grid of shape {grid.shape}, not {shape}")

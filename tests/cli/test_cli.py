@@ -119,7 +119,7 @@ def test_a_terminal_shows_rate_and_time_left(job):
     assert b"/600" in bar and b"images/s" in bar and b"left" in bar
 
 
-def test_a_run_uses_no_network_and_no_torch_and_leaves_home_alone(gallery, tmp_path):
+def test_a_run_uses_no_network_and_no_torch_and_stores_only_compiled_models_at_home(gallery, tmp_path):
     script = """
 import os, sys
 def refuse(event, arguments):
@@ -133,4 +133,7 @@ main()
     (home := tmp_path / "home").mkdir()
     command = [sys.executable, "-c", script, "frontalize", gallery, "--out", tmp_path / "out"]
     assert subprocess.run(command, env={"HOME": str(home)}).returncode == 0
-    assert not list(home.iterdir())
+    stored = sorted(p.relative_to(home).as_posix() for p in home.rglob("*") if p.is_file())
+    assert [name.rpartition("-")[0] for name in stored] == [
+        f".cache/ccfftool/cpu/{role}" for role in ("detector", "embedder", "generator")
+    ]
