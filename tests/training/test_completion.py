@@ -17,7 +17,6 @@ from ccfftool.training.data.dataset import TrainingSet
 from ccfftool.training.data.hiding import Hiding
 from ccfftool.training.networks import canvas
 from ccfftool.training.networks.canvas import CANVAS, OUTSIDE, in_canvas, in_view
-from ccfftool.training.networks.completion import Shown
 from ccfftool.training.networks.generator import Generator
 from ccfftool.training.networks.trust import Trust
 
@@ -50,21 +49,8 @@ def test_less_is_kept_as_the_head_turns_and_never_by_a_jump(yaw):
 
 def test_a_frontal_face_is_kept_whole_and_a_profile_only_on_its_near_side():
     assert masks_at(5, person=ALL * 0).kept.min() == 1
-    assert all(mask[..., 49:].max() == 0 for mask in masks_at(80)[:2])
+    assert all(mask[..., 49:].max() == 0 for mask in masks_at(80))
     assert all(mask.max() == 0 for mask in masks_at(5, inside=ALL * 0))
-
-
-def test_a_profiles_midline_and_eye_are_drawn_anew(network):
-    view, wide = torch.zeros(1, 3, 128, 128), torch.zeros(1, 3, 96, 96)
-
-    def copied(yaw):
-        kept, hinted, edge_on = masks_at(yaw)
-        shown = Shown(view, wide, kept, edge_on, torch.cat([wide, hinted], 1), wide)
-        return network.completion(shown).blend[0].sum(0)
-
-    midline, eye, cheek = (40, 31), (27, 23), (38, 20)
-    assert all(copied(30)[place] > 0.9 for place in (midline, eye, cheek))
-    assert copied(80)[midline] == copied(80)[eye] == 0 and copied(80)[cheek] > 0.9
 
 
 @given(st.integers(0, 999))

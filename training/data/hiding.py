@@ -12,9 +12,9 @@ from ..networks import canvas
 from ..networks.canvas import SIDE, VIEW_SIDE, Blur, in_view, ramp
 from ..networks.completion import Shown
 from ..networks.generator import Generator
-from ..networks.trust import EYE_EDGE_ON, HALF, NEAR_EYE, Masks, person_only
+from ..networks.trust import HALF, Masks, person_only
 
-FAR_RIM = 14  # pixels of a far cheek that are in another light than the rest
+NEAR_EYE, EYE_RADII = (47.5, 54.0), (10.0, 4.5)
 COVERED = 0.12  # the share of faces that get something held before their near side
 
 
@@ -32,15 +32,15 @@ class Hiding(nn.Module):
     symmetric: Tensor
     midline: Tensor
     silhouette: Tensor
-    near_eye: Tensor
+    eyelids: Tensor  # how far above or below its middle each pixel of the near eye lies
 
     def __init__(self) -> None:
         super().__init__()
         self.light, self.soften = Blur(SIDE, SIDE, 5), Blur(SIDE, SIDE, 1.5)
-        self.rim = canvas.FarRim(SIDE, FAR_RIM)
-        near_eye = canvas.oval(SIDE, *NEAR_EYE)
+        self.rim = canvas.FarRim(SIDE, 14)
+        far_eye = canvas.oval(SIDE, (VIEW_SIDE - NEAR_EYE[0], NEAR_EYE[1]), EYE_RADII)
         # A mirrored eye would look the other way.
-        symmetric = ramp(canvas.face_radius(SIDE), 0.95, 0.75) * ramp(near_eye.flip(1), 0.7, 1)
+        symmetric = ramp(canvas.face_radius(SIDE), 0.95, 0.75) * ramp(far_eye, 0.7, 1)
         across = canvas.cells(SIDE)[0] - VIEW_SIDE / 2
         self.register_buffer(
             "cells", canvas.cells(SIDE) - torch.tensor(OVAL_CENTRE).view(2, 1, 1), False
@@ -49,7 +49,8 @@ class Hiding(nn.Module):
         self.register_buffer("symmetric", symmetric, False)
         self.register_buffer("midline", ramp(across, -14, -3), False)
         self.register_buffer("silhouette", ramp(across, -4, -1), False)
-        self.register_buffer("near_eye", ramp(near_eye, 2, 0.7), False)
+        near_eye = ramp(canvas.oval(SIDE, NEAR_EYE, EYE_RADII), 2, 0.7)
+        self.register_buffer("eyelids", (canvas.cells(SIDE)[1] - NEAR_EYE[1]) * near_eye, False)
 
     def forward(
         self, network: Generator, photo: Tensor, masks: Tensor, turned: Masks, yaw: Tensor
@@ -71,7 +72,7 @@ class Hiding(nn.Module):
         wide = F.avg_pool2d(seen, 2)
         hinted = solid * small.inside
         hint = self._pulled(torch.cat([wide * hinted, hinted], 1), yaw) * turned.hinted
-        shown = Shown(in_view(seen), wide, kept, turned.edge_on, hint, backdrop)
+        shown = Shown(in_view(seen), wide, kept, hint, backdrop)
         return Lesson(shown, in_view(wanted), F.avg_pool2d(wanted, 2), person, inside.floor())
 
     def _covered(self, photo: Tensor) -> Tensor:
@@ -84,13 +85,9 @@ class Hiding(nn.Module):
         return photo.lerp(thing, ramp(blot, 1.05, 0.95) * (chance < COVERED))
 
     def _squinting(self, photo: Tensor, yaw: Tensor) -> Tensor:
-        """A profile's eye is a narrow wedge, with its iris beside the nose."""
-        x, y = self.cells
-        inward, shut = (
-            self.near_eye * ramp(yaw, *EYE_EDGE_ON) * torch.rand_like(yaw) for _ in "xy"
-        )
-        from_middle = y + OVAL_CENTRE[1] - NEAR_EYE[0][1]
-        return _sampled(photo, x - 4 * inward[:, 0], y + from_middle * shut[:, 0])
+        """A profile's eye is a narrow wedge."""
+        shift = self.eyelids * (ramp(yaw, 40, 70) * torch.rand_like(yaw))[:, 0]
+        return _sampled(photo, self.cells[0].expand_as(shift), self.cells[1] + shift)
 
     def _edge_on(self, photo: Tensor, yaw: Tensor) -> Tensor:
         """A profile shows the middle of its face edge on: smeared, and in another light.

@@ -38,7 +38,6 @@ class Shown(NamedTuple):
     view: Tensor  # the warp, at full size
     wide: Tensor  # the warp again
     kept: Tensor
-    edge_on: Tensor
     hint: Tensor  # a picture, and then a mask of its part that may be looked at, blurred
     backdrop: Tensor
 
@@ -81,15 +80,15 @@ class Completion(nn.Module):
 
     def forward(self, shown: Shown) -> Completed:
         with canvas.full_precision(shown.view):
-            kept, sound = in_view(shown.kept), 1 - in_view(shown.edge_on)
-            near = torch.cat([in_view(shown.wide), 0.5 + 0.5 * sound], 1) * kept
+            kept = in_view(shown.kept)
+            near = torch.cat([in_view(shown.wide) * kept, kept], 1)
             mirrored = near @ self.half_mirror
             sums = self.blur(shown.hint)
             hint = torch.cat([sums[:, :3] / (sums[:, 3:] + 0.05), sums[:, 3:]], 1)
             both = torch.cat([near, mirrored], 1), torch.cat([hint, hint @ self.hint_mirror], 1)
         around, coarse, fine = self._drawn(*both)
         with canvas.full_precision(shown.view):
-            return self._composed(shown, kept, sound, around, coarse, fine)
+            return self._composed(shown, kept, mirrored[:, 3:], around, coarse, fine)
 
     def _drawn(self, near: Tensor, hint: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         half = self.look(near.contiguous(memory_format=torch.channels_last))
@@ -109,7 +108,7 @@ class Completion(nn.Module):
         self,
         shown: Shown,
         kept: Tensor,
-        sound: Tensor,
+        mirrored: Tensor,
         around: Tensor,
         coarse: Tensor,
         fine: Tensor,
@@ -125,10 +124,9 @@ class Completion(nn.Module):
         paint, outline = paint + detail * 0.5, outline + edge
         solid = (outline * OUTLINE_SHARPNESS).sigmoid()
         # A far cheek is in another light than the mirror image that takes over, so it fades out.
-        copied = kept * sound
-        own = copied * (1 - self.rim(kept)) * (own + 3).sigmoid()
+        own = kept * (1 - self.rim(kept)) * ((own + 2).sigmoid() * 1.1).clamp(max=1)
         drawn = (1 - own) * solid
-        other = drawn * (copied @ self.half_mirror) * other.sigmoid()
+        other = drawn * mirrored * other.sigmoid()
         rest = (drawn - other) * paint * 0.3 + (1 - own - drawn) * in_view(shown.backdrop)
         rest = rest + tint * solid * 0.05
         full = self.to_full(torch.cat([rest, own, other, solid - own * solid], 1))

@@ -88,8 +88,7 @@ class Generator(nn.Module):
             )
             view = self.warp(crop, seen.flow).clamp(min=-1)
             hint = torch.cat([wide * masks.hinted, masks.hinted], 1)
-            backdrop = self.backdrop(small, matte.sigmoid())
-            return Shown(view, wide, masks.kept, masks.edge_on, hint, backdrop), masks
+            return Shown(view, wide, masks.kept, hint, self.backdrop(small, matte.sigmoid())), masks
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
         small = self.small(crop)

@@ -1,8 +1,8 @@
 """Which parts of a warped photo the generator may keep, and which it may only take a hint from.
 
 The masks are hard. A network would divide a soft one out, and learn from what lies under it.
-They include a profile's eye and midline, poor as those are, since hiding either costs one or two
-points on CFP. The completion may look at those parts, but must draw them anew.
+They include a profile's eye, midline and outline, poor as those are: hiding any one of them costs
+one or two points on CFP. The completion learns to mend them.
 """
 
 from itertools import pairwise
@@ -23,8 +23,6 @@ RADIUS = ((20, 3.5), (30, 1.5), (40, 1.15), (57, 1.05))
 HINTED_FAR_SIDE = ((22, 100), (32, 40), (42, 6), (57, 0))
 LOSES_BACKGROUND = (20, 30)  # degrees of yaw
 NEAR_CHEEK = (45.0, 70.0), (13.0, 28.0)  # its centre and radii
-NEAR_EYE = (47.5, 54.0), (10.0, 4.5)
-MIDLINE_EDGE_ON, EYE_EDGE_ON = (40, 60), (52, 68)  # degrees of yaw
 
 
 class Masks(NamedTuple):
@@ -32,7 +30,6 @@ class Masks(NamedTuple):
 
     kept: Tensor
     hinted: Tensor
-    edge_on: Tensor  # what the photo shows too obliquely to be copied. This one is soft
 
 
 def _limit(yaw: Tensor, points: tuple[tuple[float, float], ...]) -> Tensor:
@@ -50,16 +47,12 @@ class Trust(nn.Module):
     across: Tensor
     radius: Tensor
     cheek: Tensor  # this lies on the person at any angle, whatever a matte says
-    midline: Tensor
-    eye: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("across", canvas.cells(HALF)[0] - canvas.VIEW_SIDE / 2, False)
         self.register_buffer("radius", canvas.face_radius(HALF), False)
         self.register_buffer("cheek", ramp(canvas.oval(HALF, *NEAR_CHEEK), 1, 0.9), False)
-        self.register_buffer("midline", ramp(self.across.abs(), 13, 4), False)
-        self.register_buffer("eye", ramp(canvas.oval(HALF, *NEAR_EYE), 1.7, 1), False)
 
     def forward(self, inside: Tensor, person: Tensor, visible: Tensor, yaw: Tensor) -> Masks:
         """The first three are warped onto the canvas, and `yaw` is (N, 1, 1, 1)."""
@@ -70,7 +63,4 @@ class Trust(nn.Module):
         person = torch.maximum(person, self.cheek)
         kept = region * ramp(visible, 0.45, 0.55) * person_only(person, yaw)
         hinted = ramp(_limit(yaw, HINTED_FAR_SIDE) - self.across, -1, 1) * person
-        edge_on = torch.maximum(
-            self.midline * ramp(yaw, *MIDLINE_EDGE_ON), self.eye * ramp(yaw, *EYE_EDGE_ON)
-        )
-        return Masks(kept * inside, hinted * inside, edge_on)
+        return Masks(kept * inside, hinted * inside)

@@ -21,7 +21,7 @@ from ..data.augment import Rng
 from ..data.batches import Batch, Samples, stacked
 from ..data.completion_samples import CompletionSamples
 from ..data.dataset import TrainingSet
-from ..data.hiding import FAR_RIM, Hiding, Lesson
+from ..data.hiding import Hiding, Lesson
 from ..engine.optimizer import Muon, Optimizer
 from ..engine.recipe import Losses, Recipe, TrainSettings, Update
 from ..networks import canvas
@@ -34,7 +34,7 @@ from .flow import CARD, has_completion, start_generator
 
 WEIGHTS = {
     "exact": 4, "around": 1.5, "outline": 1, "features": 0.25, "textures": 0.6,
-    "kept": 2, "seam": 40, "tint": 3, "blots": 80, "identity": 2, "likeness": 3, "real": 0.15,
+    "kept": 2, "seam": 40, "tint": 3, "blots": 80, "identity": 2, "likeness": 3, "real": 0.1,
 }  # fmt: skip
 FRONTAL_STEPS = 800  # a head must look right before it is asked to look real, or like anyone
 RISING_STEPS = 200  # over which those demands then come in
@@ -55,7 +55,6 @@ class GeneratorRecipe(Recipe):
     network: Generator
     oval: Tensor
     inner: Tensor  # 1 over the eyes, nose and mouth
-    cutout: Tensor  # the part of a turned head that is judged
 
     def __init__(self, data: TrainingSet, settings: TrainSettings) -> None:
         super().__init__(data, settings)
@@ -71,7 +70,7 @@ class GeneratorRecipe(Recipe):
         recogniser = Recogniser(settings.teacher, VIEW)
         self.recogniser, self.reframe = recogniser.network, recogniser.reframe
         self.network, self.hiding = Generator(), Hiding()
-        self.rim = canvas.FarRim(VIEW.size[0], FAR_RIM)
+        self.rim = canvas.FarRim(VIEW.size[0], 14)
         self.critic = Discriminator(self.recogniser.widths, Perception.WIDTHS if perceptual else ())
         self.network.flow.eval().requires_grad_(False)
         self.teacher = second and Teacher(second)
@@ -79,7 +78,6 @@ class GeneratorRecipe(Recipe):
         self.source = CompletionSamples(data, self.options["matte"])
         self.register_buffer("oval", in_view(ramp(canvas.face_radius(SIDE), 1.1, 0.8)), False)
         self.register_buffer("inner", in_view(ramp(canvas.face_radius(SIDE), 0.9, 0.6)), False)
-        self.register_buffer("cutout", in_view(ramp(canvas.face_radius(SIDE), 1.15, 0.9)), False)
 
     def start_from(self, folder: Path) -> None:
         start_generator(self.network, folder)
@@ -118,14 +116,14 @@ class GeneratorRecipe(Recipe):
 
         # Past a frontal photo's edge all three views are blanked, or the critic would tell.
         known = F.interpolate(in_view(lesson.known), scale_factor=2)
-        # Nothing holds a turned head's hair to the truth, and there the critic would be won over
-        # with patterns. So it sees only the face, and learns that from real faces cut out alike.
-        visible = torch.cat([known, known * self.cutout])[: len(views)]
+        # Nothing holds a turned head's hair and outline to the truth, and there the critic and the
+        # recognisers would be won over with patterns. So their gradients reach only its face.
+        judged_views = torch.cat([made.view[:n], views[n:].lerp(made.view[n:], self.oval)])
         reach = self.inner * ramp(yaw, *RECOGNISED_FROM) if judged >= 0 else None
-        fake = self._studied(made.view * visible, reach)
+        fake = self._studied(judged_views * known.repeat(len(views) // n, 1, 1, 1), reach)
         with torch.no_grad():
-            real = self._studied(lesson.view.repeat(len(views) // n, 1, 1, 1) * visible, reach)
-        losses = self._frontal_losses(made, lesson, known) | _feature_losses(fake, real, n)
+            real = self._studied(lesson.view * known, reach)
+        losses = self._frontal_losses(made, lesson, known) | _feature_losses(fake, real)
         if judged >= 0:
             losses |= self._turned_losses(made.view[n:], wild)
             judgements = self._judgements(fake, real, batches.pictures(likenesses))
@@ -149,17 +147,16 @@ class GeneratorRecipe(Recipe):
 
     def _judgements(self, fake: Studied, real: Studied, likenesses: Tensor) -> Losses:
         """`fake` holds the views of the frontal faces, and then of the turned ones."""
-        n = len(likenesses)
         with torch.no_grad():
             theirs = self.recogniser.features(self.reframe(likenesses))[-1]
         scores = self.critic(fake.views, fake.features[:3], fake.textures)
         losses = {
-            "identity": _distance(fake.features[-1], torch.cat([real.features[-1][:n], theirs])),
+            "identity": _distance(fake.features[-1], torch.cat([real.features[-1], theirs])),
             "real": _sum(F.softplus(-s).mean() for s in scores) / len(scores),
         }
         if self.teacher:
             with torch.no_grad():
-                theirs = self.teacher(torch.cat([real.views[:n], likenesses]))
+                theirs = self.teacher(torch.cat([real.views, likenesses]))
             # The jitter spoils any pattern that would please the teacher alone.
             ours = self.teacher(fake.recognised, jitter=0.015)
             losses["likeness"] = _distance(ours, theirs)
@@ -196,31 +193,29 @@ class GeneratorRecipe(Recipe):
         """These hold a real turned face to its photo, which the other losses would trade away."""
         kept = F.interpolate(in_view(shown.kept), scale_factor=2)
         change = (view - shown.view) * kept
-        sound = F.interpolate(1 - in_view(shown.edge_on), scale_factor=2)
         mirrored = (view - shown.view.flip(3)) * kept.flip(3) * (1 - kept)
         on_face, rim = (change + mirrored) * self.oval, ramp(self.rim(kept), 0, 0.3)
         # Where the photo gives way to its mirror image, their light differs. It may change slowly.
         relit = F.avg_pool2d(view - shown.view.flip(3), 2).diff(dim=3)
         joined = F.avg_pool2d(rim * kept.flip(3) * self.oval, 2)
         return {
-            "kept": (change * sound * (1 - rim)).abs().mean(),
+            "kept": (change * (1 - rim)).abs().mean(),
             "seam": (relit.square() * torch.minimum(joined[..., 1:], joined[..., :-1])).mean(),
             "tint": on_face.mean((2, 3)).abs().mean(),
             "blots": (on_face - on_face.mean(1, keepdim=True)).square().mean(),
         }
 
 
-def _feature_losses(fake: Studied, real: Studied, n: int) -> Losses:
-    """Of the first `n` views, which are the frontal faces'."""
-    losses = {}
+def _feature_losses(fake: Studied, real: Studied) -> Losses:
+    n, losses = len(real.views), {}
     if real.features:
         losses["features"] = _sum(
-            (a[:n] - b[:n]).abs().float().mean() / b[:n].abs().float().mean()
+            (a[:n] - b).abs().float().mean() / b.abs().float().mean()
             for a, b in zip(fake.features[:3], real.features[:3], strict=True)
         )
     if real.textures:
-        errors = (a[:n] - b[:n] for a, b in zip(fake.textures, real.textures, strict=True))
-        losses["textures"] = _sum(error.float().square().sum(1).mean() for error in errors)
+        pairs = zip(fake.textures, real.textures, strict=True)
+        losses["textures"] = _sum((a[:n] - b).float().square().sum(1).mean() for a, b in pairs)
     return losses
 
 
