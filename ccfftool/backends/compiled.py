@@ -24,7 +24,10 @@ def cached(graph: Path, machine: object, export: Callable[[], Exported]) -> Expo
     """`machine` describes whatever else the result depends on."""
     makers = (Path(__file__).with_name(name) for name in ("compiled.py", "cpu.py", "gated.py"))
     key = hashlib.sha256(repr([machine, *map(sha256, (graph, *makers))]).encode()).hexdigest()
-    path = cache.folder() / "cpu" / f"{graph.parent.name}-{key[:20]}.zip"
+    try:
+        path = cache.folder() / "cpu" / f"{graph.parent.name}-{key[:20]}.zip"
+    except RuntimeError:  # the user has no home, as in some containers
+        return export()
     with suppress(OSError, BadZipFile), ZipFile(path) as stored:
         names, *parts = map(stored.read, stored.namelist())
         return Exported(names.decode().splitlines(), parts)

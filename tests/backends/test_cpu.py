@@ -49,6 +49,14 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(home):
     assert_same(run(CpuBackend().load(model), model), wanted)
 
 
+def test_a_user_with_no_home_can_load_a_model(monkeypatch):
+    model = cards.find("embedder", "builtin")
+    wanted = run(CpuBackend().load(model), model)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setattr("os.path.expanduser", lambda path: path)
+    assert_same(run(CpuBackend().load(model), model), wanted)
+
+
 def test_many_workers_bring_helper_processes(frontalizer, gallery):
     assert CpuBackend().helpers(THREADS) == []
     many = Frontalizer(backend="cpu", workers=THREADS + 1)
