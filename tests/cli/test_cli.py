@@ -119,7 +119,9 @@ def test_a_terminal_shows_rate_and_time_left(job):
     assert b"/600" in bar and b"images/s" in bar and b"left" in bar
 
 
-def test_a_run_uses_no_network_and_no_torch_and_stores_only_compiled_models_at_home(gallery, tmp_path):
+def test_a_run_uses_no_network_and_no_torch_and_stores_only_compiled_models_at_home(
+    gallery, tmp_path
+):
     script = """
 import os, sys
 def refuse(event, arguments):
